@@ -45,7 +45,7 @@ def from_onnx(
         else:
             imported = import_model(model, shapes, round_halves=round_halves)
         module = Module(imported.inputs, imported.outputs, target=target, fuse=True)
-        module._aliases = imported.aliases
+        module._aliases.update(imported.aliases)
         return module
 
 

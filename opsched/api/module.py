@@ -11,10 +11,11 @@ from typing import TYPE_CHECKING
 from opsched import vdevice
 from opsched.api.collector import without_collection
 from opsched.api.executable import Executable
-from opsched.api.schedule import OpSchedule
+from opsched.api.grouping import Grouping
+from opsched.api.schedule import OpSchedule, users_line
 from opsched.dsl.names import unfenced
 from opsched.dsl.tensor import Tensor
-from opsched.errors import ScheduleError, ShapeError
+from opsched.errors import RefusalError, ScheduleError, ShapeError
 from opsched.graph.blocks import OpBlock, describe_block
 from opsched.graph.comparison import Comparison, compare
 from opsched.graph.function import Function, define_function
@@ -23,8 +24,11 @@ from opsched.graph.listing import show_graph
 from opsched.graph.naming import did_you_mean
 from opsched.graph.program import build_program
 from opsched.graph.saving import SavedModule, Sides, write_module
+from opsched.graph.sharing import block_name
 from opsched.lower.plan import Signature
+from opsched.schedule.script import script
 from opsched.schedule.state import Schedule
+from opsched.schedule.steps import attempting
 from opsched.vdevice.registry import Target
 
 if TYPE_CHECKING:
@@ -49,10 +53,8 @@ class Module:
         fuse: bool = False,
     ) -> None:
         self.target, self._fuse = vdevice.resolve(target), fuse
-        self._functions: dict[str, Function] = {}
-        self._schedules: dict[str, dict[int, OpSchedule]] = {}
-        self._positions: dict[str, dict[str, int]] = {}
-        self._aliases: Mapping[str, Tensor] = {}
+        self._groupings: dict[str, Grouping] = {}
+        self._aliases: dict[str, Tensor] = {}
         """Other names for tensors, from the model that this was imported from."""
         self.add_function(name, inputs, outputs)
 
@@ -65,17 +67,14 @@ class Module:
             function = define_function(name, inputs, outputs, self.target, fuse=fuse)
         if name in self._functions:
             raise ShapeError(f"the module already has a function named {name}")
-        self._functions[name] = function
-        blocks = enumerate(function.blocks)
-        self._schedules[name] = {
-            n: OpSchedule(function.signature, b) for n, b in blocks if isinstance(b, Schedule)
-        }
-        listed = enumerate(self.blocks(name))
-        positions = {symid: n for n, block in listed for symid in block.symids}
-        heirs = function.absorbed.items()
-        self._positions[name] = positions | {a: positions[b] for a, b in heirs if b in positions}
+        self._groupings[name] = Grouping(function, self._aliases)
         for symid, implementation in own:
             implementation(self.get_op_schedule(name, symid)[symid])
+
+    @property
+    def _functions(self) -> dict[str, Function]:
+        """As they are now cut into op-blocks, with no steps."""
+        return {name: grouping.function for name, grouping in self._groupings.items()}
 
     @property
     def functions(self) -> list[str]:
@@ -93,7 +92,7 @@ class Module:
     def _function(self, funcname: str | None, *, winograd: bool = True) -> Function:
         """As it is now scheduled."""
         name = self._name(funcname)
-        function, handles = self._functions[name], self._schedules[name]
+        function, handles = self._functions[name], self._groupings[name].handles
         states = {n: handle.state for n, handle in handles.items()}
         if not winograd:
             states = {n: replace(state, winograd=False) for n, state in states.items()}
@@ -108,7 +107,7 @@ class Module:
     def _find(self, funcname: str | None, symid: str | Tensor) -> int:
         """The position of the block that holds a tensor."""
         name = self._name(funcname)
-        function, positions = self._functions[name], self._positions[name]
+        function, positions = self._functions[name], self._groupings[name].positions
         symids = function.signature.symids
         if isinstance(symid, str) and symid not in positions and symid in self._aliases:
             symid = symids.get(self._aliases[symid], symid)
@@ -133,11 +132,25 @@ class Module:
     def get_op_schedule(self, funcname: str, symid: str | Tensor) -> OpSchedule:
         """The schedule of the op-block that holds a tensor: one object for all its symids."""
         position = self._find(funcname, symid)
-        handle = self._schedules[self._name(funcname)].get(position)
+        handle = self._groupings[self._name(funcname)].handles.get(position)
         if handle is None:
             name = self.blocks(funcname)[position].symids[0]
             raise ScheduleError(f"{name} is an extern stage, so it has no loops to schedule")
         return handle
+
+    def regroup(self, funcname: str, groups: Sequence[Sequence[str | Tensor]]) -> None:
+        """Makes each group of stages one op-block. What they leave of a block stays together.
+
+        Scripts replay merges and splits with this. Blocks that change must have no steps.
+        """
+        grouping, line = self._groupings[self._name(funcname)], users_line()
+        with attempting("regroup", grouping.function.signature.name, line):
+            if not isinstance(groups, list | tuple) or not all(
+                isinstance(group, list | tuple) for group in groups
+            ):
+                raise RefusalError("it takes a list of lists of stages", '[["a", "b"], ["c"]]')
+            stages = [[grouping.locate(symid)[1] for symid in group] for group in groups]
+            grouping.regroup(stages, f"the regrouping at {line}")
 
     def signature(self, funcname: str | None = None) -> Signature:
         """A function's `inputs` and `outputs`, its symbolic `sizes`, and its tensors' `symids`."""
@@ -197,14 +210,17 @@ class Module:
 
     def script(self) -> str:
         """The Python that gives a module called `mod` the steps of every block of this one."""
-        handles = (handle for blocks in self._schedules.values() for handle in blocks.values())
-        return "\n".join(handle.script() for handle in handles if handle.state.steps)
+        parts = [grouping.script() for grouping in self._groupings.values()]
+        for name, grouping in self._groupings.items():
+            stepped = (handle for handle in grouping.handles.values() if handle.state.steps)
+            parts += [script(handle.state, name, block_name(handle.initial)) for handle in stepped]
+        return "\n".join(filter(None, parts))
 
     def retarget(self, target: Target) -> Module:
         """A new module with the same functions, for another target, and with no steps."""
         (first, function), *others = self._functions.items()
         module = Module(*function.given, name=first, target=target, fuse=self._fuse)
-        module._aliases = self._aliases
+        module._aliases.update(self._aliases)
         for name, other in others:
             module.add_function(name, *other.given)
         return module

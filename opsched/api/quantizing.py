@@ -40,7 +40,7 @@ class QuantizedModule(Module):
         self.scheme, self.table, self._model, self._made = scheme, table, model, made
         # A layer's float stages are gone, so their names lead to its sum.
         stages = {op.name: op.outputs[0] for op in operations_of(made.outputs, model.graph.inputs)}
-        self._aliases = {
+        self._aliases |= {
             symid: total
             for product in made.precisions
             if (total := stages.get(f"{product.name}.sum")) is not None

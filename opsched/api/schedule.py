@@ -17,12 +17,12 @@ from opsched.auto.rules import auto_schedule
 from opsched.dsl.index import Axis, Var
 from opsched.dsl.names import unfenced
 from opsched.dsl.tensor import Operation, Scan, Tensor
-from opsched.errors import ScheduleError
+from opsched.errors import RefusalError, ScheduleError
 from opsched.graph.blocks import describe_block
 from opsched.graph.naming import did_you_mean
+from opsched.graph.regrouping import up_to
 from opsched.graph.sharing import block_name, effective
 from opsched.lower.pipeline import PASSES, first_kernels, lower_stepwise
-from opsched.lower.plan import Signature
 from opsched.lower.printer import show_kernel
 from opsched.schedule.caches import find_subexpression
 from opsched.schedule.refusal import quoted, refused
@@ -37,11 +37,13 @@ from opsched.vdevice import VDevice
 if TYPE_CHECKING:
     from graphviz import Digraph
 
+    from opsched.api.grouping import Grouping
+
 Key = str | Tensor | Operation | OpStage | StageOperation
 """Anything that stands for a stage."""
 
 
-def _users_line() -> str:
+def users_line() -> str:
     frame = sys._getframe()
     while frame.f_back and frame.f_globals.get("__name__", "").startswith("opsched.api"):
         frame = frame.f_back
@@ -61,12 +63,39 @@ def _plain(value: object) -> object:
 class OpSchedule:
     """What `get_op_schedule` returns. The schedule lives here, and `compile` finds it."""
 
-    def __init__(self, signature: Signature, initial: Schedule) -> None:
-        self._signature, self.function = signature, signature.name
-        self._initial, self.state = initial, initial
+    def __init__(self, grouping: Grouping, initial: Schedule) -> None:
+        self._grouping, self._signature = grouping, grouping.function.signature
+        self.function = self._signature.name
+        self.initial, self._state = initial, initial
+        self._retired: str | None = None
+        """The step after which this op-block no longer exists."""
         self._handles: dict[str, OpStage] = {}
         self._line: str | None = None
         """Where the user called the target's primitive that is now running."""
+
+    @property
+    def state(self) -> Schedule:
+        self._check_current()
+        return self._state
+
+    @state.setter
+    def state(self, state: Schedule) -> None:
+        self._check_current()
+        self._state = state
+
+    def _check_current(self) -> None:
+        if self._retired is not None:
+            name = block_name(self.initial)
+            raise refused(
+                f"use this handle of {name}",
+                users_line(),
+                f"its op-block is gone since {self._retired}",
+                f"mod.get_op_schedule({quoted(self.function)}, {quoted(name)})",
+            )
+
+    def retire(self, cause: str) -> None:
+        """From now on, any use of this handle is an error."""
+        self._retired = cause
 
     def _symid(self, key: Key) -> str:
         if isinstance(key, OpStage) and key.schedule is not self:
@@ -74,7 +103,7 @@ class OpSchedule:
         if isinstance(key, OpStage | StageOperation):
             return key.symid if isinstance(key, OpStage) else key.name
         tensor = key.outputs[0] if isinstance(key, Operation) else key
-        for stage in self._initial.stages:
+        for stage in self.initial.stages:
             # A scan's state stands for its result.
             if isinstance(scan := stage.origin, Scan) and isinstance(tensor, Tensor):
                 tensor = dict(zip(scan.state, scan.outputs, strict=True)).get(tensor, tensor)
@@ -96,10 +125,10 @@ class OpSchedule:
             fix = f"mod.get_op_schedule({quoted(self.function)}, {quoted(symid)})"
         else:
             why, fix = "this op-block has no such stage", did_you_mean(symid, state.by_id)
-        raise refused(f"schedule {symid}", _users_line(), why, fix)
+        raise refused(f"schedule {symid}", users_line(), why, fix)
 
     def _attempting(self, primitive: str, symid: str) -> AbstractContextManager[None]:
-        return attempting(primitive, symid, _users_line())
+        return attempting(primitive, symid, users_line())
 
     def _apply(self, primitive: str, symid: str, *arguments: object, **keywords: object) -> Any:
         if primitive != "cache_read":
@@ -109,7 +138,7 @@ class OpSchedule:
             self.state,
             primitive,
             symid,
-            self._line or _users_line(),
+            self._line or users_line(),
             *map(_plain, arguments),
             **given,
         )
@@ -119,10 +148,10 @@ class OpSchedule:
         """A function of a stage and arguments. Its work is one recorded step, or is undone."""
         if name.startswith("_"):
             raise AttributeError(name)
-        function = target_primitive(self.target, name, owner, _users_line())
+        function = target_primitive(self.target, name, owner, users_line())
 
         def call(key: Key, /, *arguments: object, **keywords: object) -> Any:
-            before, stage, line = self.state, self._stage(key), _users_line()
+            before, stage, line = self.state, self._stage(key), users_line()
             given = tuple(map(self._recordable, arguments))
             named = {word: self._recordable(value) for word, value in keywords.items()}
             outermost, self._line = self._line is None, self._line or line
@@ -247,30 +276,67 @@ class OpSchedule:
 
         With "host", its automatic schedule uses no instruction.
         """
-        with self._attempting("place", f"the op-block of {block_name(self._initial)}"):
-            self.state = place(self.state, _plain(vpe), self._line or _users_line())
+        with self._attempting("place", f"the op-block of {block_name(self.initial)}"):
+            self.state = place(self.state, _plain(vpe), self._line or users_line())
+
+    def merge(self, *others: OpSchedule | str | Tensor) -> OpSchedule:
+        """Takes other op-blocks into this one, by their handles or any of their tensors.
+
+        It comes before their steps, and returns this handle. Those of the others go stale.
+        """
+        self._check_current()
+        with self._attempting("merge", f"the op-block of {block_name(self.initial)}"):
+            stages = set(self.initial.by_id)
+            for other in others:
+                handle = other if isinstance(other, OpSchedule) else self._grouping.locate(other)[0]
+                if handle._grouping is not self._grouping:
+                    why = f"{block_name(handle.initial)} is in another function or module"
+                    raise RefusalError(why, f"op-blocks of {self.function}")
+                handle._check_current()
+                stages.update(handle.initial.by_id)
+            self._grouping.regroup([stages], f"the merge at {users_line()}", self)
+        return self
+
+    def split_after(self, tensor: str | Tensor) -> tuple[OpSchedule, OpSchedule]:
+        """Cuts this op-block in two: a stage with all that it needs, and the rest.
+
+        It comes before other steps, and returns the two handles. This one goes stale.
+        """
+        self._check_current()
+        with self._attempting("split", f"the op-block of {block_name(self.initial)}"):
+            handle, symid = self._grouping.locate(tensor)
+            if handle is not self:
+                fix = f"mod.get_op_schedule({quoted(self.function)}, {quoted(symid)})"
+                raise RefusalError(f"{symid} is in another op-block", fix)
+            first = up_to(self.initial, symid)
+            rest = [other for other in self.initial.by_id if other not in first]
+            if not rest:
+                raise RefusalError(f"nothing in it comes after {symid}", "an earlier stage")
+            self._grouping.regroup([first], f"the split at {users_line()}")
+        return self._grouping.locate(symid)[0], self._grouping.locate(rest[0])[0]
 
     def as_matrices(self) -> None:
         """Writes each product that the device can run, with its tail, as stages over blocks.
 
         There is one for each instruction, and one for each operand that must be laid out.
         """
-        with self._attempting("as_matrices", f"the op-block of {block_name(self._initial)}"):
-            self.state = as_matrices(self.state, self._line or _users_line())
+        with self._attempting("as_matrices", f"the op-block of {block_name(self.initial)}"):
+            self.state = as_matrices(self.state, self._line or users_line())
 
     def auto(self, *, winograd: bool = True) -> None:
         """Replaces the steps by those of the automatic schedule, and keeps the block's place."""
         places = tuple(step for step in self.state.steps if step.primitive == PLACE)
-        initial = replace(self._initial, winograd=winograd, steps=places, vpe=self.state.vpe)
-        self.state = auto_schedule(initial, _users_line())
+        initial = replace(self.initial, winograd=winograd, steps=places, vpe=self.state.vpe)
+        self.state = auto_schedule(initial, users_line())
 
     def reset(self) -> None:
         """Clears the steps, so that the block is scheduled automatically again."""
-        self.state = self._initial
+        self.state = self.initial
 
     def script(self) -> str:
         """The Python that gives this block of a module called `mod` the same steps."""
-        return script(self.state, self.function, block_name(self._initial))
+        groups = self._grouping.script() if self._grouping.is_regrouped(self.initial) else ""
+        return groups + script(self.state, self.function, block_name(self.initial))
 
     def lower(self, after: str = "tensorize") -> str:
         """The loops, as they are after the named pass. It raises whatever `compile` would."""
@@ -291,6 +357,8 @@ class OpSchedule:
         return notebook_display(self.show_schedule_tree)
 
     def __repr__(self) -> str:
+        if self._retired is not None:
+            return f"<stale schedule of {block_name(self.initial)} in {self.function}>"
         steps = len(self.state.steps)
         stages = ", ".join(self.state.by_id)
         return f"<schedule of {stages} in {self.function}: {steps} step{'s' * (steps != 1)}>"

@@ -1,0 +1,106 @@
+"""A function's op-blocks as they are now grouped, with their handles."""
+
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import replace
+
+from opsched.api.schedule import OpSchedule
+from opsched.dsl.names import unfenced
+from opsched.dsl.tensor import Tensor
+from opsched.errors import RefusalError
+from opsched.graph.blocks import describe_block
+from opsched.graph.function import Function
+from opsched.graph.naming import did_you_mean
+from opsched.graph.regrouping import regrouped
+from opsched.graph.sharing import block_name
+from opsched.schedule.refusal import quoted
+from opsched.schedule.state import Schedule
+from opsched.schedule.vpes import vpes_of
+
+
+class Grouping:
+    """`function` has no steps on its blocks. `handles` and `positions` count those blocks."""
+
+    def __init__(self, function: Function, aliases: Mapping[str, Tensor]) -> None:
+        self._aliases = aliases
+        self._first = {frozenset(b.by_id) for b in function.blocks if isinstance(b, Schedule)}
+        self._take(function, {})
+
+    def _take(self, function: Function, kept: Mapping[Schedule, OpSchedule]) -> None:
+        self.function = function
+        self.handles = {
+            n: kept[block] if block in kept else OpSchedule(self, block)
+            for n, block in enumerate(function.blocks)
+            if isinstance(block, Schedule)
+        }
+        described = (describe_block(function.signature, block) for block in function.blocks)
+        own = {symid: n for n, block in enumerate(described) for symid in block.symids}
+        own |= {s: n for n, handle in self.handles.items() for s in handle.initial.by_id}
+        self.positions = own | {a: own[b] for a, b in function.absorbed.items() if b in own}
+
+    def locate(self, symid: object) -> tuple[OpSchedule, str]:
+        """The handle and the id of the stage that was defined to hold a tensor."""
+        symids, wanted = self.function.signature.symids, symid
+        if isinstance(wanted, str) and wanted not in self.positions:
+            wanted = self._aliases.get(wanted, wanted)
+        if isinstance(wanted, Tensor):
+            wanted = symids.get(unfenced(wanted))
+        if not isinstance(wanted, str) or wanted not in self.positions:
+            why = f"{symid!r} is not a stage of {self.function.signature.name}, as it was defined"
+            raise RefusalError(why, did_you_mean(wanted, self.positions))
+        if (handle := self.handles.get(self.positions[wanted])) is None:
+            why = f"{wanted} is an extern stage, which is always an op-block of its own"
+            raise RefusalError(why, "only blocks on one side of it")
+        stage = handle.initial.stage_of(self.function.absorbed.get(wanted, wanted))
+        assert stage is not None
+        return handle, stage.id
+
+    def regroup(
+        self, groups: Sequence[Collection[str]], cause: str, heir: OpSchedule | None = None
+    ) -> None:
+        """Handles of blocks that change go stale for this `cause`, except for the `heir`."""
+        function = regrouped(self.function, groups)
+        blocks, before = set(function.blocks), {h.initial: h for h in self.handles.values()}
+        gone = [handle for block, handle in before.items() if block not in blocks]
+        for handle in gone:
+            if not handle.state.is_automatic:
+                raise RefusalError(
+                    f"the op-block of {block_name(handle.initial)} has steps, which would be lost",
+                    "this before any other step, or after s.reset()",
+                )
+        states = {symid: handle.state for handle in gone for symid in handle.initial.by_id}
+        placed = {
+            block: _placed_like(block, [states[symid] for symid in block.by_id])
+            for block in function.blocks
+            if isinstance(block, Schedule) and block not in before
+        }
+        for block in placed:
+            if heir is not None and heir.initial.by_id.keys() < block.by_id.keys():
+                heir.initial, before[block] = block, heir
+        for handle in gone:
+            if handle is not heir:
+                handle.retire(cause)
+        self._take(function, before)
+        for handle in self.handles.values():
+            handle.state = placed.get(handle.initial, handle.state)
+
+    def is_regrouped(self, block: Schedule) -> bool:
+        return frozenset(block.by_id) not in self._first
+
+    def script(self) -> str:
+        """The Python that gives this function of a module called `mod` these op-blocks."""
+        blocks = [h.initial for h in self.handles.values() if self.is_regrouped(h.initial)]
+        lines = "".join(f"    [{', '.join(map(quoted, block.by_id))}],\n" for block in blocks)
+        return lines and f"mod.regroup({quoted(self.function.signature.name)}, [\n{lines}])\n"
+
+
+def _placed_like(block: Schedule, sources: Sequence[Schedule]) -> Schedule:
+    """A new block runs where those did that its stages come from."""
+    first = sources[0]
+    for other in dict.fromkeys(sources):
+        if (vpes_of(other), other.is_on_host) != (vpes_of(first), first.is_on_host):
+            names = f"{block_name(first)} and {block_name(other)}"
+            raise RefusalError(
+                f"the op-blocks of {names} have different places",
+                "the same s.place(...) for both, or s.reset()",
+            )
+    return replace(block, steps=first.steps, vpe=first.vpe) if first.steps else block
