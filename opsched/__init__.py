@@ -22,10 +22,11 @@ if TYPE_CHECKING:
     from opsched.api.quantizing import Pictures, QuantizedModule, Table, quantize
     from opsched.api.saved_modules import load_module
     from opsched.api.streams import disassemble
-    from opsched.api.trace import Trace
+    from opsched.api.trace import Estimate, Trace
 
 __all__ = [
     "Error",
+    "Estimate",
     "Executable",
     "Module",
     "Pictures",
@@ -70,6 +71,7 @@ _HOMES = {
     "Table": "quantizing",
     "quantize": "quantizing",
     "load_module": "saved_modules",
+    "Estimate": "trace",
     "Trace": "trace",
     "disassemble": "streams",
     "check_device": "checking",

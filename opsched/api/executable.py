@@ -105,14 +105,14 @@ class Executable:
         from opsched.sim.history import History
 
         function, device = self._simulated("trace", "exe.time(...)")
-        results, log, replay = function.record(self._complete(inputs), out)
+        results, log, replay, workspace = function.record(self._complete(inputs), out)
         entry = function.entry
         outputs = {
             argument.name: array for argument, array in zip(entry.outputs, results, strict=True)
         }
         title = f"{entry.name} on {device.name}"
         history = History(log, device)
-        return Trace(title, outputs, history, replay, entry.blocks)
+        return Trace(title, history, entry.blocks, workspace, outputs, replay)
 
     def compare(self, record: str | os.PathLike[str]) -> Divergence:
         """Repeats the call that an export built with `make DEBUG=1` recorded in a folder or a file.

@@ -34,6 +34,8 @@ from opsched.vdevice.registry import Target
 if TYPE_CHECKING:
     from graphviz import Digraph
 
+    from opsched.api.trace import Estimate
+
 Tensors = Sequence[Tensor] | Tensor
 
 
@@ -253,6 +255,26 @@ class Module:
             functions, defined, self.target, auto=auto, state=state, spread=spread
         )
         return Executable(program, threads)
+
+    def estimate(
+        self,
+        sizes: Mapping[str, int] | None = None,
+        *,
+        function: str | None = None,
+        auto: bool = True,
+        spread: str | None = "tiles",
+    ) -> Estimate:
+        """The modelled costs that `compile().trace(...)` gives, with no inputs and no values.
+
+        `sizes` has a number for each symbolic size, by its name.
+        """
+        from opsched.api.estimating import estimate
+
+        name = self._name(function)
+        both = self._function(name), self._functions[name]
+        given = {} if sizes is None else sizes
+        with without_collection():
+            return estimate(*both, self.target, given, auto=auto, spread=spread)
 
     def check(
         self,

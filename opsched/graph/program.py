@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
+import numpy as np
 from msgspec import structs
 
 from opsched.dsl import index as ix
@@ -20,6 +21,7 @@ from opsched.graph.tasks.planning import Order, as_placed, check_way, has_choice
 from opsched.graph.waits import waits
 from opsched.graph.weights import Weights
 from opsched.lower.arena import Claim, pack
+from opsched.lower.hollow import hollow_steps
 from opsched.lower.pipeline import lower
 from opsched.lower.plan import ExternCall, FunctionPlan, RoutineCall, Step, tensors_of
 from opsched.runtime.library import Precompiler
@@ -36,10 +38,12 @@ def build_program(
     auto: bool,
     state: Mapping[str, str] | None = None,
     spread: str | None = None,
+    hollow: bool = False,
 ) -> tuple[Program, list[FunctionPlan]]:
     """`defined` are the same functions before any step was applied to their blocks.
 
-    Unless they are `spread` over vPEs, each step of a plan is one op-block.
+    Unless they are `spread` over vPEs, each step of a plan is one op-block. A `hollow` program
+    only issues its instructions: it has no weights, and computes nothing.
     """
     check_way(spread)
     signatures = [function.signature for function in functions]
@@ -75,6 +79,8 @@ def build_program(
             else as_placed(f, _steps(f, n, shared, growing[n], auto=auto))
             for n, f in enumerate(functions)
         ]
+        if hollow:
+            steps = [replace(order, steps=hollow_steps(order.steps)) for order in steps]
         used = (tensor for listed in steps for step in listed.steps for tensor in tensors_of(step))
         weights = Weights(used, device.dram_alignment)
         plans = [
@@ -88,7 +94,7 @@ def build_program(
         entries = tuple(structs.replace(entry, growing=own.arguments) for entry, own in pairs)
         code = structs.replace(code, entries=entries)
         compiler.start_rest(code)
-        packed = weights.pack()
+        packed = np.empty(0, np.uint8) if hollow else weights.pack()
     callbacks = tuple(function for function in externs if not isinstance(function, CFunction))
     return Program(code, packed, callbacks, device, instructions_of(plans)), plans
 

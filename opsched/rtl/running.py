@@ -123,7 +123,7 @@ class CosimulatedFunction(SimulatedFunction):
         if not isinstance(files, Files):
             raise ShapeError(f"files must be an rtl.Files, not {files!r}")
         files.check(encoder.device, (o.name for i in encoder.instructions for o in i.operands))
-        expected, log, _ = self.record(inputs)
+        expected, log, *_ = self.record(inputs)
         chosen, words = choice.among(entry, log)
         progress = track("Instructions in RTL", words)
 

@@ -11,6 +11,7 @@ from opsched.dsl.node import Expr
 from opsched.dsl.sizes import value_of
 from opsched.runtime.tables import table
 from opsched.sim.history import HOST_LABELS, History, Lane
+from opsched.sim.log import HOST_WORK as HOST_WORK_EVENT
 from opsched.sim.steps import Variant
 from opsched.sim.timing import Times
 
@@ -42,6 +43,7 @@ class BlockCost:
     busy: dict[str, int]
     macs: int
     dram_bytes: int
+    energy_pj: float
     words: range
 
 
@@ -84,6 +86,7 @@ def block_costs(history: History, blocks: Sequence[tuple[str, ...]]) -> BlockCos
     known = {variant: _macs(variant) for variant in {step.variant for step in log.steps}}
     by_step = np.array([(known[s.variant], s.dram_bytes) for s in log.steps], np.int64)
     lanes, marks = _lanes_by_vpe(history), np.array(log.vpe_events, np.int64)
+    energies = np.array([step.variant.energy_pj for step in log.steps])
     costs, first = [], 0
     for number, (symids, (last, _)) in enumerate(zip(blocks, log.block_ends, strict=False)):
         # A vPE starts a block once it has switched and has had its signals.
@@ -98,7 +101,15 @@ def block_costs(history: History, blocks: Sequence[tuple[str, ...]]) -> BlockCos
         words = range(*np.searchsorted(history.words, (first, last)).tolist())
         stalls = _stalls(spans, busy, bound, stop - start)
         times = (start, stop - start, busy[bound], bound if busy[bound] else "", stalls, busy)
-        costs.append(BlockCost(number, symids[-1], symids, vpe, *times, macs, traffic, words))
+        host = history.hosts[vpe]
+        energy = float(energies[events[events >= 0]].sum()) + len(words) * host.issue_pj
+        energy += (
+            sum(log.details[first + n] for n in np.flatnonzero(events == HOST_WORK_EVENT))
+            * host.element_pj
+        )
+        costs.append(
+            BlockCost(number, symids[-1], symids, vpe, *times, macs, traffic, energy, words)
+        )
         first = last
     return BlockCosts(costs)
 
@@ -154,6 +165,32 @@ def peak_rates(history: History) -> tuple[float, float]:
         best.setdefault(variant.rules.unit.name, []).append(rates)
     total = sum((np.max(rates, axis=0) for rates in best.values()), np.zeros(2))
     return float(total[0]), float(total[1])
+
+
+def traffic(history: History) -> dict[tuple[str, str], int]:
+    found: dict[tuple[str, str], int] = {}
+    counts = np.bincount(history.events[history.events >= 0]).tolist()
+    for step, count in zip(history.log.steps, counts, strict=True):
+        names = [place.name if place else "dram" for place in step.places]
+        results = len(step.variant.rules.instruction.results)
+        for name, footprint in list(zip(names, step.variant.footprints, strict=True))[results:]:
+            found[name, names[0]] = found.get((name, names[0]), 0) + count * footprint.bytes
+    return found
+
+
+def reuse(history: History) -> float:
+    moved = traffic(history).items()
+    brought = sum(n for (source, _), n in moved if source == "dram")
+    return sum(n for (source, _), n in moved if source != "dram") / brought if brought else 0.0
+
+
+def memory_bytes(history: History) -> dict[str, int]:
+    found = {memory.name: 0 for memory in history.vpe.memories}
+    for step in history.log.steps:
+        for access in step.writes:
+            if (memory := step.places[access.operand]) and memory.name in found:
+                found[memory.name] = max(found[memory.name], access.stop - memory.address)
+    return found
 
 
 def _macs(variant: Variant) -> int:

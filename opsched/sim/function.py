@@ -49,15 +49,18 @@ class SimulatedFunction(Function):
     def launch(self, frame: Frame, arrays: Sequence[Array]) -> None:
         self._simulate(frame, arrays)
 
-    def record(self, inputs: Sequence[object], out: object = None) -> tuple[list[Any], Log, Replay]:
-        """The results, what was issued, and a way to look into the run."""
-        records: list[tuple[Log, Replay]] = []
+    def record(
+        self, inputs: Sequence[object], out: object = None
+    ) -> tuple[list[Any], Log, Replay, int]:
+        """The results, what was issued, a way to look into the run, and the workspace's bytes."""
+        records: list[tuple[Log, Replay, int]] = []
 
         def launch(frame: Frame, arrays: Sequence[Array]) -> None:
             assert frame.plan is not None
             before = self._copies(arrays)
             chip, log = self._simulate(frame, arrays)
-            records.append((log, partial(self._replay, frame.plan, before, chip)))
+            replay = partial(self._replay, frame.plan, before, chip)
+            records.append((log, replay, frame.plan.workspace_bytes))
 
         results = self.results(inputs, out, launch)
         return results, *records[0]
