@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 from opsched.errors import Error, ScheduleError, ShapeError, UnsupportedError
 
 if TYPE_CHECKING:
-    from opsched import dsl, onnx_backend, ops, rtl, vdevice
+    from opsched import dsl, onnx_backend, ops, rtl, vdevice, workloads
     from opsched.api.checking import check_device
     from opsched.api.devices import show_device
     from opsched.api.executable import Executable, load
@@ -53,6 +53,7 @@ __all__ = [
     "rtl",
     "show_device",
     "vdevice",
+    "workloads",
 ]
 
 # Imported on first use, so that a program that only loads and runs does not pay for the compiler.

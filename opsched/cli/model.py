@@ -1,4 +1,4 @@
-"""Opens the model that a command names: ONNX, TFLite, a saved module or a Python file."""
+"""Opens the model that a command names: ONNX, TFLite, a saved module, Python or a workload."""
 
 from __future__ import annotations
 
@@ -25,6 +25,7 @@ if TYPE_CHECKING:
     from opsched import Executable, Module
 
 _PYTHON_FILE = re.compile(r"(.*\.py)(?::(\w+))?", re.IGNORECASE | re.DOTALL)
+_WORKLOAD = "workload:"
 
 
 @dataclass(frozen=True, slots=True)
@@ -40,15 +41,21 @@ class Request:
     winograd: bool = True
 
     @property
+    def workload(self) -> str | None:
+        return self.model.removeprefix(_WORKLOAD) if self.model.startswith(_WORKLOAD) else None
+
+    @property
     def path(self) -> Path:
+        """A workload has no file, and its name stands for one."""
         found = _PYTHON_FILE.fullmatch(self.model)
-        return Path(found[1] if found else self.model)
+        return Path(self.workload or (found[1] if found else self.model))
 
     @property
     def files(self) -> list[Path]:
         """Those that are read, and so must not be written."""
         target = Path(self.target) if self.target else None
-        return [path for path in (self.path, self.schedule, target) if path is not None]
+        own = self.path if self.workload is None else None
+        return [path for path in (own, self.schedule, target) if path is not None]
 
 
 @dataclass(frozen=True, slots=True)
@@ -86,12 +93,14 @@ class Model:
 
 
 def open_model(request: Request, *, makes_inputs: bool = False) -> Model:
-    """Only an imported file takes shapes, unless the command `makes_inputs` of them."""
+    """Only imported files and workloads take shapes, unless the command `makes_inputs`."""
     host.thread_count(request.threads)
     shapes, path = parse_shapes(request.shapes), request.path
-    python, saved = _PYTHON_FILE.fullmatch(request.model), is_saved(path)
+    is_file = request.workload is None
+    python = _PYTHON_FILE.fullmatch(request.model) if is_file else None
+    saved = is_file and is_saved(path)
     steps = _read(request.schedule) if request.schedule else b""
-    defined = _read(path, len(MODULE_MAGIC)) == MODULE_MAGIC
+    defined = is_file and _read(path, len(MODULE_MAGIC)) == MODULE_MAGIC
     if shapes and (python or saved or defined) and not makes_inputs:
         raise Error(f"--shape is for importing an ONNX file, and {path} has its shapes already")
     if saved:
@@ -106,7 +115,7 @@ def open_model(request: Request, *, makes_inputs: bool = False) -> Model:
 
             mod = load_module(path, target=request.target)
         else:
-            mod, shapes = _imported(request, shapes), {}
+            mod, shapes = (_imported if is_file else _generated)(request, shapes), {}
         if request.schedule:
             run_file(request.schedule, steps, variables | {"mod": mod})
     from opsched.emit.module import arguments_of  # running a saved module needs no compiler
@@ -127,6 +136,17 @@ def _imported(request: Request, shapes: Shapes) -> Module:
     except ShapeError as error:
         hint = f"\n  on the command line, shapes= is {FORMS}" * ("shapes=" in str(error))
         raise ShapeError(f"{error}{hint}") from None
+
+
+def _generated(request: Request, shapes: Shapes) -> Module:
+    from opsched import workloads
+
+    name = request.workload or ""
+    for size in shapes.keys() - workloads.sizes(name).keys():
+        raise ShapeError(f"{name} has no size {size!r}; it has {', '.join(workloads.sizes(name))}")
+    sizes: dict[str, Any] = dict(shapes)
+    with waiting("Generating"):
+        return workloads.get(name, vdevice.get(request.target or "cpu"), **sizes)
 
 
 def is_saved(path: Path) -> bool:

@@ -10,7 +10,7 @@ ModelFile = Annotated[
     str,
     typer.Argument(
         metavar="MODEL",
-        help="An ONNX or TFLite file, a saved module, or a Python file that defines a module.",
+        help="An ONNX or TFLite file, a saved module, a Python file with one, or workload:NAME.",
     ),
 ]
 Inputs = Annotated[
