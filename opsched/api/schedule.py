@@ -12,7 +12,9 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from opsched.api.stage import OpStage, StageOperation
+from opsched.auto.choices import Choice
 from opsched.auto.devices.rewriting import as_matrices
+from opsched.auto.picking import choose, space_of, unscheduled
 from opsched.auto.rules import auto_schedule
 from opsched.dsl.index import Axis, Var
 from opsched.dsl.names import unfenced
@@ -28,7 +30,7 @@ from opsched.schedule.caches import find_subexpression
 from opsched.schedule.refusal import quoted, refused
 from opsched.schedule.script import script
 from opsched.schedule.stage import Stage
-from opsched.schedule.state import PLACE, Schedule, Step
+from opsched.schedule.state import Schedule, Step, Value
 from opsched.schedule.steps import apply_step, attempting
 from opsched.schedule.targets import target_primitive
 from opsched.schedule.vpes import place
@@ -323,11 +325,19 @@ class OpSchedule:
         with self._attempting("as_matrices", f"the op-block of {block_name(self.initial)}"):
             self.state = as_matrices(self.state, self._line or users_line())
 
+    def choices(self) -> dict[str, Choice]:
+        """The parameters of the automatic schedule, as far as those already chosen lead to them."""
+        return space_of(unscheduled(self.initial, self.state)).choices
+
+    def choose(self, values: Mapping[str, Value]) -> None:
+        """Sets some of `choices()`, by name. The block stays automatic."""
+        with self._attempting("choose", f"for the op-block of {block_name(self.initial)}"):
+            self.state = choose(self.state, values, self._line or users_line())
+
     def auto(self, *, winograd: bool = True) -> None:
-        """Replaces the steps by those of the automatic schedule, and keeps the block's place."""
-        places = tuple(step for step in self.state.steps if step.primitive == PLACE)
-        initial = replace(self.initial, winograd=winograd, steps=places, vpe=self.state.vpe)
-        self.state = auto_schedule(initial, users_line())
+        """Replaces the steps by those of the automatic schedule. Its place and choices hold."""
+        start = replace(unscheduled(self.initial, self.state), winograd=winograd)
+        self.state = auto_schedule(start, users_line())
 
     def reset(self) -> None:
         """Clears the steps, so that the block is scheduled automatically again."""

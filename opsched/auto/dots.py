@@ -5,9 +5,9 @@ from dataclasses import dataclass, replace
 
 from opsched.auto import access
 from opsched.auto.contractions import Contraction
-from opsched.auto.loops import PARALLEL_WORK, share_out
+from opsched.auto.loops import PARALLEL_WORK, share_out, uses_threads
 from opsched.auto.tiles import as_matrix, host_loops, reduction_order
-from opsched.auto.tiling import Tiling, default_tiling
+from opsched.auto.tiling import Tiling, default_tiling, opened_tiling
 from opsched.auto.writer import Writer
 from opsched.dsl import dtypes
 from opsched.dsl import index as ix
@@ -28,7 +28,9 @@ _BYTES_A_CYCLE = 6
 _FEWEST_ROWS = 24
 """That repay interleaving at each call an operand which plain vectors could read as it is."""
 
+_NO_DOT = "none"
 _SYMBOLIC_STEPS = 8
+_OPEN = ("height", "width", "block", "ahead")
 _TASKS = 8
 _FEWEST_TILES = 4
 """In a block of rows, for which all panels are read again."""
@@ -79,22 +81,26 @@ def _sides(definition: Definition, found: Contraction) -> tuple[Expr, Expr] | No
     return None
 
 
-def best_dot(definition: Definition, found: Contraction, processor: Processor) -> Dot | None:
+def best_dot(writer: Writer, symid: str, found: Contraction) -> Dot | None:
     """Of the instructions whose operands can hold the factors, the fastest."""
+    definition = writer[symid].definition
     if definition.ordered or definition.where is not TRUE:
         return None
     if (sides := _sides(definition, found)) is None:
         return None
     rows = access.points(found.rows)
+    able = {dot.instruction.name: dot for dot in dots_for(*sides, rows, writer.processor)}
+    best = next(iter(able), _NO_DOT)
     if not found.has_weights and rows < _FEWEST_ROWS:
         places = (access.offset(load, Facts()) for load in loads_in(sides[1]))
         if not any(access.is_scattered(place, found.column) for place in places):
-            return None
-    return dot_for(*sides, rows, processor)
+            best = _NO_DOT
+    options = lambda: (*able, _NO_DOT)
+    return able.get(writer.choose(symid, "dot", "instruction", "dot products", best, options))
 
 
-def dot_for(shared: Expr, own: Expr, rows: int, processor: Processor) -> Dot | None:
-    """For products of a factor that all columns share and one that all `rows` do."""
+def dots_for(shared: Expr, own: Expr, rows: int, processor: Processor) -> list[Dot]:
+    """For products of a factor that all columns share and one that all `rows` do, fastest first."""
 
     def cycles(dot: Dot) -> float:
         """For each product. Few rows wait for the panels, so they want narrow ones."""
@@ -109,7 +115,7 @@ def dot_for(shared: Expr, own: Expr, rows: int, processor: Processor) -> Dot | N
         and fits(shared, dot.scalars)
         and fits(own, dot.vectors)
     ]
-    return min(able, key=cycles, default=None)
+    return sorted(able, key=cycles)
 
 
 def schedule_dots(
@@ -123,9 +129,12 @@ def schedule_dots(
     definition = writer[symid].definition
     depth = access.points(definition.reduce_axes)
     tiling, by_blocks = _tiling(found, depth, dot, writer.processor)
+    shape = ix.product(axis.extent for axis in found.rows), found.column.extent, depth
+    tiling = opened_tiling(writer, symid, tiling, shape, dot.lanes, only=_OPEN)
     host, axes = tail or (symid, {axis: axis for axis in definition.axes})
     tile = symid if tail else writer.add("cache_write", symid, "local")
-    threaded = access.points(found.digits) * depth >= 32 * PARALLEL_WORK
+    work = access.points(found.digits) * depth
+    threaded = uses_threads(writer, symid, work >= 32 * PARALLEL_WORK)
     batch, blocks, groups, down, tile_loop = host_loops(writer, host, axes, found, tiling, False)
     tasks = [*batch, *blocks] if by_blocks else [*batch, *blocks, *groups, *down]
     for loop in access.moving(tasks) if threaded else ():
@@ -146,7 +155,7 @@ def schedule_dots(
         writer.apply("vectorize", panel, panel_axes[-2])
         writer.apply("unroll", panel, panel_axes[-1])
         share_out(writer, panel, panel_axes[: at + 1] if threaded else ())
-    elif groups[-1].extent is not ONE and not by_blocks:
+    elif tiling.ahead and groups[-1].extent is not ONE and not by_blocks:
         writer.apply("prefetch", host, panel, groups[-1], 1)
 
     kept = axes_of(sides[0], row)

@@ -5,9 +5,9 @@ from dataclasses import dataclass
 from typing import Any
 
 from opsched.auto import access
-from opsched.auto.dots import Dot, dot_for, issue_dots, pack_panels
+from opsched.auto.dots import Dot, dots_for, issue_dots, pack_panels
 from opsched.auto.loops import pack
-from opsched.auto.tiling import default_tiling
+from opsched.auto.tiling import default_tiling, opened_tiling
 from opsched.auto.writer import Writer
 from opsched.dsl import dtypes
 from opsched.dsl import index as ix
@@ -53,13 +53,17 @@ class _Work:
         return both + moved * _TRANSFORM_CYCLES
 
 
+def allowed_tiles(found: Filtering, processor: Processor) -> list[int]:
+    if len(found.filters) != 1 or not found.channels:
+        return []
+    return [] if found.is_integer and _dot(found, processor) is None else found.tiles
+
+
 def best_tile(found: Filtering, definition: Definition, processor: Processor) -> int | None:
     """None if the direct sum is about as fast, since that rounds less."""
     lanes = access.lanes(definition, processor)
     element = dtypes.byte_size(found.dtype)
-    if len(found.filters) != 1 or not found.channels or access.points(found.channels) < lanes:
-        return None
-    if not found.tiles or (found.is_integer and _dot(found, processor) is None):
+    if not allowed_tiles(found, processor) or access.points(found.channels) < lanes:
         return None
     work = _Work(found, lanes)
     tile = min(found.tiles, key=lambda t: work.cycles(t, element))
@@ -71,7 +75,7 @@ def _dot(found: Filtering, processor: Processor) -> Dot | None:
     rows = access.points(found.places)
     bytes_ = (cast(found.data, "int32"), cast(found.weight, "int32"))
     halves = (cast(Slot("transformed", found.dtype), "int32"),) * 2
-    direct, dot = (dot_for(a, b, rows, processor) for a, b in (bytes_, halves))
+    direct, dot = (next(iter(dots_for(a, b, rows, processor)), None) for a, b in (bytes_, halves))
     if dot is None or direct is None or direct.depth > dot.depth:
         return None
     left = ix.mod(found.channels[-1].extent, dot.depth), ix.mod(found.filters[0].extent, dot.lanes)
@@ -98,6 +102,8 @@ def schedule_filtering(
     a, b, row, column = writer[products].definition.axes
     depth = access.points(found.channels)
     tiling = default_tiling(row.extent, column.extent, depth, lanes, processor, packs=False)
+    shape = row.extent, column.extent, depth
+    tiling = opened_tiling(writer, symid, tiling, shape, lanes, only=("height", "width", "ahead"))
     bytes_a_tile = access.points((a, b)) * depth * dtypes.byte_size(found.dtype)
     fitting = access.cache_bytes(processor, 2) // 2 // bytes_a_tile // tiling.height
     block = tiling.height * max(fitting, 4)
@@ -107,7 +113,11 @@ def schedule_filtering(
     near = bytes_a_tile * access.points(found.filters) <= 8 * access.cache_bytes(processor, 2)
     if not by_blocks and near and count >= _BLOCKS * tiling.height:
         by_blocks, block = True, 2 * tiling.height
-    block = block if by_blocks else tiling.height * 2 * _BLOCKS
+    by_blocks = writer.choose(symid, "by_blocks", "kernel", "Winograd", by_blocks)
+    tall = block // tiling.height if by_blocks else 2 * _BLOCKS
+    block = tiling.height * writer.choose(
+        symid, "block", "kernel", "Winograd", tall, lambda: (1, 2, 4, 8, 16, 32)
+    )
 
     (yo, yi), (xo, xi) = (writer.split(host, axes[place], tile) for place in found.places)
     panel, lane = writer.split(host, axes[found.filters[0]], tiling.width)
@@ -131,7 +141,8 @@ def schedule_filtering(
         packed = _panels(writer, products, read, order, tiling.width)
     else:
         packed = pack_panels(writer, products, order, column, tiling.width, dot)
-    writer.apply("prefetch", host, packed, panel, 1)
+    if tiling.ahead:
+        writer.apply("prefetch", host, packed, panel, 1)
     writer.apply("compute_at", products, writer[host], panel)
     down, row = writer.split(products, row, tiling.height)
     if dot is None:

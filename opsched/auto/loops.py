@@ -6,7 +6,6 @@ from opsched.auto import access
 from opsched.auto.writer import Writer
 from opsched.dsl import index as ix
 from opsched.dsl.expr import Checked, Load, loads_in, walk
-from opsched.dsl.facts import Facts
 from opsched.dsl.index import ONE, Axis, Index
 from opsched.dsl.reducers import in_any_order
 from opsched.dsl.tensor import Constant, Definition, Tensor
@@ -28,8 +27,9 @@ def pack(writer: Writer, symid: str, load: Load, axes: Sequence[Axis]) -> str:
     return writer.add("cache_expression", symid, load, "global", axes=list(axes))
 
 
-def vector_axis(definition: Definition, facts: Facts, fixed: Sequence[Axis]) -> Axis | None:
+def vector_axis(writer: Writer, stage: Stage, fixed: Sequence[Axis]) -> Axis | None:
     """The axis along which most accesses are adjacent. Outer loops hold the `fixed` ones still."""
+    definition, facts = stage.definition, writer.schedule.facts
     spatial = [axis for axis in access.moving(definition.axes) if axis not in set(fixed)]
     options = spatial[-1:]
     if definition.combiner is not None:
@@ -47,7 +47,11 @@ def vector_axis(definition: Definition, facts: Facts, fixed: Sequence[Axis]) -> 
         gathers = sum(access.is_scattered(place, axis) for place in offsets)
         return gathers + 1 / min(max(axis.extent.high, 1), 8) + (axis not in set(spatial[-1:])) / 16
 
-    return min(options, key=cost, default=None)
+    if not options:
+        return None
+    numbers = {axis: n for n, axis in enumerate(stage.roots)}
+    places, best = {numbers[axis]: axis for axis in options}, numbers[min(options, key=cost)]
+    return places[writer.choose(stage.id, "vector", "kernel", "vector loops", best, places.keys)]
 
 
 def schedule_vectors(
@@ -68,6 +72,10 @@ def schedule_vectors(
         # A reduction is bound by the latency of its steps, so it gets several accumulators.
         vectors = _ACCUMULATORS // len(definition.values) or 1
         vectors = vectors if vector.extent.high >= vectors * lanes else 1
+        counts = (n for n in (1, 2, 3, 4, 6, 8) if n * lanes <= vector.extent.high)
+        vectors = writer.choose(
+            symid, "accumulators", "instruction", "vector loops", vectors, lambda: counts
+        )
         rest, inner = writer.split(symid, vector, lanes * vectors)
         writer.order(
             symid, [*reducing, rest, inner] if vector.reduces else [rest, *reducing, inner]
@@ -96,6 +104,10 @@ def schedule_vectors(
     rest, inner = writer.split(symid, vector, _LONG_ROW if alone and not outer else lanes)
     writer.apply("vectorize", symid, inner)
     return outer or [rest]
+
+
+def uses_threads(writer: Writer, symid: str, default: bool) -> bool:
+    return writer.choose(symid, "threads", "operator", "threads", default)
 
 
 def share_out(writer: Writer, symid: str, loops: Sequence[Axis]) -> None:

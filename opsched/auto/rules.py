@@ -7,9 +7,9 @@ from opsched.auto import access
 from opsched.auto.contractions import Contraction, find_contraction
 from opsched.auto.devices.placement import offload
 from opsched.auto.dots import best_dot, schedule_dots
-from opsched.auto.filtering import best_tile, schedule_filtering
+from opsched.auto.filtering import allowed_tiles, best_tile, schedule_filtering
 from opsched.auto.inlining import constants, is_border, to_inline
-from opsched.auto.loops import PARALLEL_WORK, schedule_vectors, share_out, vector_axis
+from opsched.auto.loops import PARALLEL_WORK, schedule_vectors, share_out, uses_threads, vector_axis
 from opsched.auto.strips import find_strips
 from opsched.auto.tiles import Band, schedule_tiles
 from opsched.auto.writer import Writer
@@ -21,13 +21,16 @@ from opsched.schedule.stage import Stage
 from opsched.schedule.state import Schedule
 from opsched.schedule.winograd import Filtering, find_filtering
 
+_DIRECT, _IM2COL, _WINOGRAD = "direct", "im2col", "winograd"
+
 
 def auto_schedule(schedule: Schedule, line: str = "") -> Schedule:
     if schedule.device.is_accelerator:
         return offload(schedule, line).schedule
     writer = Writer(schedule, line)
     for symid in to_inline(schedule):
-        writer.apply("compute_inline", symid)
+        if writer.choose(symid, "inline", "operator", "fusion", True):
+            writer.apply("compute_inline", symid)
     _Rules(writer).run()
     return writer.schedule
 
@@ -72,24 +75,40 @@ class _Rules:
     def tiles(self, stage: Stage, found: Contraction) -> None:
         writer, tail = self.writer, self.tail(stage)
         definition = writer[stage.id].definition
-        sliding = (
-            find_filtering(definition) if writer.schedule.winograd and not found.time else None
-        )
-        tile = sliding and best_tile(sliding, definition, writer.processor)
         inside = self.bands.get(tail[0] if tail else stage.id)
-        if sliding and tile and sliding.weight.source in self.known and not inside:
-            patches = schedule_filtering(writer, stage.id, sliding, tile, tail)
-            self.feed(patches, stage, sliding)
-        elif not inside and (dot := best_dot(definition, found, writer.processor)):
+        if tail and not inside and not writer.choose(stage.id, "tail", "operator", "fusion", True):
+            tail = None
+        sliding = None if inside or found.time else find_filtering(definition)
+        method = self.method(stage, sliding) if sliding else _DIRECT
+        if sliding and method not in (_DIRECT, _IM2COL):
+            tile = int(method.removeprefix(_WINOGRAD))
+            self.feed(schedule_filtering(writer, stage.id, sliding, tile, tail), stage, sliding)
+        elif method == _DIRECT and not inside and (dot := best_dot(writer, stage.id, found)):
             schedule_dots(writer, stage.id, found, tail, dot)
         else:
             followers = [] if inside else self.followers(stage, found)
-            banded = bool(followers)
-            if band := schedule_tiles(writer, stage.id, found, tail, inside=inside, banded=banded):
+            banded = bool(followers) and writer.choose(
+                stage.id, "bands", "operator", "fusion", True
+            )
+            how = {"banded": banded, "gathers": method == _IM2COL}
+            if band := schedule_tiles(writer, stage.id, found, tail, inside=inside, **how):
                 self.bands |= dict.fromkeys(followers, band)
         del self.pending[stage.id]
         if tail is not None:
             del self.pending[tail[0]]
+
+    def method(self, stage: Stage, sliding: Filtering) -> str:
+        """How a sliding sum is computed."""
+        writer, processor = self.writer, self.writer.processor
+        allowed = writer.schedule.winograd and sliding.weight.source in self.known
+        best = best_tile(sliding, writer[stage.id].definition, processor) if allowed else None
+
+        def options() -> list[str]:
+            tiles = allowed_tiles(sliding, processor) if allowed else ()
+            return [_DIRECT, _IM2COL, *(f"{_WINOGRAD}{tile}" for tile in tiles)]
+
+        default = f"{_WINOGRAD}{best}" if best else _DIRECT
+        return writer.choose(stage.id, "method", "algorithm", "convolution", default, options)
 
     def is_attachable(self, stage: Stage) -> bool:
         return stage.id in self.pending and self.is_free(stage) and not self.flat.is_result(stage)
@@ -149,11 +168,13 @@ class _Rules:
         """Schedules a stage at the root, with the producers that can run inside its loops."""
         writer, flat = self.writer, self.flat
         in_scan = root.id in flat.scans
-        vector = vector_axis(root.definition, flat.facts, root.definition.axes[:in_scan])
+        vector = vector_axis(writer, root, root.definition.axes[:in_scan])
         outer = [a for a in access.moving(root.definition.axes[in_scan:]) if a is not vector]
         strips = find_strips(
             flat, root, outer, lambda s: self.is_free(root) and self.is_attachable(s)
         )
+        if strips.depths and not writer.choose(root.id, "attach", "kernel", "strips", True):
+            strips = find_strips(flat, root, outer, lambda _: False)
         sites, overlaps = list(outer), {}
         for depth in {strips.depths[symid] for symid in strips.overlapping}:
             rows = max(n for s, n in strips.overlapping.items() if strips.depths[s] == depth)
@@ -167,8 +188,7 @@ class _Rules:
             stage = self.pending.pop(symid)
             site = overlaps[depth] if symid in strips.overlapping else sites[depth - 1]
             writer.apply("compute_at", symid, writer[root.id], site)
-            fixed = strips.followed[symid]
-            own = vector_axis(stage.definition, flat.facts, fixed)
+            own = vector_axis(writer, stage, strips.followed[symid])
             schedule_vectors(writer, stage, own, [], alone=False)
             work += access.points(stage.roots)
         if strips.depths:
@@ -179,8 +199,9 @@ class _Rules:
         symbolic = not all(axis.extent.is_constant for axis in root.roots)
         if band := self.bands.get(root.id):
             writer.apply("compute_at", root.id, writer[band.host], band.rows)
-        elif not in_scan and (work >= PARALLEL_WORK or (symbolic and _may_be_large(root))):
-            share_out(writer, root.id, loops)
+        elif loops and not in_scan:
+            large = work >= PARALLEL_WORK or (symbolic and _may_be_large(root))
+            share_out(writer, root.id, loops if uses_threads(writer, root.id, large) else ())
 
 
 def _may_be_large(stage: Stage) -> bool:

@@ -5,9 +5,9 @@ from dataclasses import dataclass, replace
 
 from opsched.auto import access
 from opsched.auto.contractions import Contraction, combined
-from opsched.auto.loops import PARALLEL_WORK, pack
+from opsched.auto.loops import PARALLEL_WORK, pack, share_out, uses_threads
 from opsched.auto.strips import is_enough
-from opsched.auto.tiling import Tiling, band_tiles, default_tiling
+from opsched.auto.tiling import Tiling, band_tiles, default_tiling, opened_tiling
 from opsched.auto.writer import Writer
 from opsched.dsl import dtypes
 from opsched.dsl import index as ix
@@ -36,10 +36,12 @@ def schedule_tiles(
     *,
     inside: Band | None = None,
     banded: bool = False,
+    gathers: bool = False,
 ) -> Band | None:
     """`tail` is the stage that alone reads it, with that stage's axis for each of its own.
 
     It may go `inside` another's band. If `banded`, it returns one for what computes its own rows.
+    If it `gathers`, the rows' operands are first copied into matrices, as in im2col.
     """
     definition = writer[symid].definition
     lanes, depth = access.lanes(definition, writer.processor), access.points(definition.reduce_axes)
@@ -56,9 +58,10 @@ def schedule_tiles(
     )
     host, axes = tail or (symid, {axis: axis for axis in definition.axes})
     tile = symid if tail else writer.add("cache_write", symid, "local")
-    threaded = access.points(found.digits) * depth >= 8 * PARALLEL_WORK
+    threaded = uses_threads(writer, symid, access.points(found.digits) * depth >= 8 * PARALLEL_WORK)
     if banded:
         tiling = replace(tiling, block=band_tiles(tiling, depth, lanes, writer.processor))
+    tiling = opened_tiling(writer, symid, tiling, (rows, found.column.extent, depth), lanes)
     batch, blocks, groups, down, tile_loop = host_loops(writer, host, axes, found, tiling, banded)
     group_loop, band = groups[-1], None
     tasks = [*batch, *blocks, *groups, *(down if found.has_weights else ())]
@@ -91,12 +94,17 @@ def schedule_tiles(
             _cut_into_panels(writer, panel, at, tiling.width)
             if not found.has_weights:
                 _pack_at_each_call(writer, panel, packing.host, packing.panels)
-            elif group_loop.extent is not ONE and not (cached or found.time):
+            elif tiling.ahead and group_loop.extent is not ONE and not (cached or found.time):
                 writer.apply("prefetch", host, panel, group_loop, 1)
+        elif gathers:
+            own = [axis for axis in (*outer, row, *reducing) if axis in load.vars]
+            _gather(writer, pack(writer, tile, load, own), threaded)
     writer.apply("compute_at", tile, writer[host], tile_loop)
     writer.order(tile, [*reducing, row, column])
     if len(run) > 1 and run[-1].extent.high < _SHORT_LOOP:
-        writer.fuse(tile, run)
+        reducing = [writer.fuse(tile, run)]
+    if tiling.steps > 1:
+        writer.apply("unroll", tile, writer.split(tile, reducing[-1], tiling.steps)[1])
     writer.apply("unroll", tile, row)
     writer.apply("vectorize", tile, column)
     return band
@@ -195,6 +203,13 @@ def _cut_into_panels(writer: Writer, panel: str, at: int, width: int) -> None:
         lambda i: [*i[:at], i[-1] // width, *i[at:-1], ix.mod(i[-1], width)],
         pad_value=0,
     )
+
+
+def _gather(writer: Writer, matrix: str, threaded: bool) -> None:
+    *outer, last = writer[matrix].definition.axes
+    if last.extent.is_constant:
+        writer.apply("vectorize", matrix, last)
+    share_out(writer, matrix, outer if threaded else ())
 
 
 def _pack_at_each_call(writer: Writer, panel: str, host: str, loop: Axis) -> None:

@@ -1,8 +1,11 @@
 """The sizes of a contraction's tiles, from the registers and caches of the machine."""
 
+from collections.abc import Container
 from dataclasses import dataclass
 
 from opsched.auto import access
+from opsched.auto.choices import Forecast
+from opsched.auto.writer import Options, Writer
 from opsched.dsl.index import Index
 from opsched.vdevice.device import Processor
 
@@ -11,6 +14,9 @@ _IN_FLIGHT = 8
 
 _MOST_ROWS = 8
 """Each row of a tile takes a general register for its address."""
+
+_SPILLING, _MISSING = 1.1, 1.1
+"""What it may cost to leave few registers for operands, and to outgrow the second-level cache."""
 
 _TASKS = 8
 """Pieces of work that are enough to share out."""
@@ -21,13 +27,16 @@ class Tiling:
     """A tile of `height` rows and `width` columns stays in registers.
 
     The panels of `group` tiles side by side stay in the second-level cache while `block` tiles'
-    rows pass over them.
+    rows pass over them. A loop over the depth takes `steps` at a time, and the next panels may be
+    fetched `ahead`.
     """
 
     height: int
     width: int
     group: int
     block: int
+    steps: int = 1
+    ahead: bool = True
 
 
 def default_tiling(
@@ -45,13 +54,11 @@ def default_tiling(
     `bytewise` says that panels are bytes, which memory delivers faster than one narrow row of
     accumulators can take them in.
     """
-    registers = processor.vector_registers
     shapes = [
         (height, vectors)
         for vectors in range(1, _IN_FLIGHT + 1)
         for height in range(_MOST_ROWS, 0, -1)
-        if height * vectors + min(height, 2) * vectors // 2 + 2 <= registers
-        and (height + 1) * vectors < registers + (height == 1) * vectors
+        if _fits(height, vectors, processor.vector_registers)
     ]
     height, vectors = min(
         shapes or [(1, 1)], key=lambda s: _cycles(rows, columns, lanes, s[0], s[1], bytewise)
@@ -68,6 +75,55 @@ def default_tiling(
     # The rows come from the cache behind that one, which is some times larger.
     block = max(8 * room // max(depth * height * element, 1), 4 * _TASKS)
     return Tiling(height, width, group, min(block, 8 * _TASKS) if packs else block)
+
+
+def _fits(height: int, vectors: int, registers: int) -> bool:
+    return (
+        height * vectors + min(height, 2) * vectors // 2 + 2 <= registers
+        and (height + 1) * vectors < registers + (height == 1) * vectors
+    )
+
+
+def opened_tiling(
+    writer: Writer,
+    symid: str,
+    tiling: Tiling,
+    shape: tuple[Index, Index, int],
+    lanes: int,
+    *,
+    only: Container[str] | None = None,
+) -> Tiling:
+    """With what was picked for a product of this `shape`: its rows, columns and depth."""
+    (rows, columns, depth), processor = shape, writer.processor
+    registers = processor.vector_registers
+
+    def options() -> Options:
+        height, vectors = max(access.typical(rows), 1), -(-access.typical(columns) // lanes)
+        every: Options = {
+            "height": ("kernel", range(1, min(height, registers - 2) + 1)),
+            "width": ("kernel", [lanes * n for n in range(1, min(vectors, _IN_FLIGHT) + 1)]),
+            "group": ("kernel", _doublings(vectors)),
+            "block": ("kernel", _doublings(height)[1:]),
+            "steps": ("instruction", [n for n in (1, 2, 4, 8) if n <= depth]),
+            "ahead": ("instruction", (False, True)),
+        }
+        return {name: own for name, own in every.items() if only is None or name in only}
+
+    def model(own: Tiling) -> Forecast | None:
+        vectors = own.width // lanes
+        if own.height * vectors + 2 > registers:
+            return None
+        spills = 1 if _fits(own.height, vectors, registers) else _SPILLING
+        panels = min(own.group * own.width, access.typical(columns)) * depth
+        far = panels * processor.vector_bytes > lanes * access.cache_bytes(processor, 2)
+        cycles = _cycles(rows, columns, lanes, own.height, vectors, False)
+        return Forecast(cycles * spills * (_MISSING if far else 1))
+
+    return writer.opened(symid, "register tiles", tiling, options, model)
+
+
+def _doublings(count: int) -> list[int]:
+    return [1 << n for n in range(max(count - 1, 0).bit_length() + 1)]
 
 
 def band_tiles(tiling: Tiling, depth: int, lanes: int, processor: Processor) -> int:

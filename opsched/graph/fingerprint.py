@@ -12,13 +12,13 @@ from opsched.dsl.facts import Facts
 from opsched.dsl.index import Axis, Derived, Index, Var
 from opsched.dsl.tensor import Compute, Constant, Operation, Tensor
 from opsched.schedule.stage import Lookahead, Site, Stage
-from opsched.schedule.state import Schedule
+from opsched.schedule.state import Pick, Schedule
 from opsched.vdevice import Instruction
 
 # Where a step was written does not change what it does, and stages already show its effect.
 _IGNORED = ("line", "scope_line", "origin", "notes", "primitives")
 _APART = ("device", "symids", "steps", "sizes", "by_id", "results")
-_NAMES = {(Stage, "id"), (Site, "stage"), (Lookahead, "symid")}
+_NAMES = {(Stage, "id"), (Site, "stage"), (Lookahead, "symid"), (Pick, "stage")}
 _PLAIN = frozenset({type(None), str, int, float, bool, bytes})
 
 

@@ -13,8 +13,8 @@ from opsched.dsl.tensor import Tensor
 from opsched.schedule.stage import Stage
 from opsched.vdevice.device import VDevice
 
-PLACE = "place"
-"""The one primitive that concerns a whole block, and none of its stages."""
+PLACE, CHOOSE = "place", "choose"
+"""The primitives that concern a whole block, and leave its stages to the automatic schedule."""
 
 HOST = "host"
 
@@ -33,13 +33,25 @@ class Step:
     line: str
 
 
+Value = bool | int | str
+
+
+@dataclass(frozen=True, slots=True)
+class Pick:
+    """A value for a parameter that the rules have for a stage."""
+
+    stage: str
+    parameter: str
+    value: Value
+
+
 @dataclass(frozen=True, eq=False)
 class Schedule:
     """`by_id` has producers first. `results` are the tensors that are read outside the block.
 
     `symids` and `sizes` name every tensor and size of the function, and `facts` is what each call
     checks of its sizes. It runs on the vPE with the number `vpe`. Without `winograd`, the
-    automatic schedule keeps to direct sums.
+    automatic schedule keeps to direct sums. `picks` replace its defaults.
     """
 
     device: VDevice
@@ -51,11 +63,12 @@ class Schedule:
     steps: tuple[Step, ...] = ()
     vpe: int = 0
     winograd: bool = True
+    picks: tuple[Pick, ...] = ()
 
     @property
     def is_automatic(self) -> bool:
         """Whether no step has touched its stages."""
-        return all(step.primitive == PLACE and step.stage is None for step in self.steps)
+        return all(step.primitive in (PLACE, CHOOSE) and step.stage is None for step in self.steps)
 
     @property
     def is_on_host(self) -> bool:

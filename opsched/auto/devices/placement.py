@@ -11,7 +11,7 @@ from opsched.auto.devices.operators import choose_operators
 from opsched.auto.devices.pipelines import Pipeline, pipeline_of
 from opsched.auto.devices.rewriting import as_matrices, blocked_stages, find_layers
 from opsched.auto.devices.tiles import schedule_pipeline
-from opsched.auto.devices.tiling import Tiling, best_tilings
+from opsched.auto.devices.tiling import Tiling, best_tilings, opened_tiling
 from opsched.auto.inlining import constants, to_inline
 from opsched.auto.writer import Writer
 from opsched.dsl.expr import Const, Load, Select, loads_in
@@ -53,6 +53,9 @@ def _offload(schedule: Schedule, line: str) -> Offload:
         return _on_host(schedule, line, 'place("host") was called')
     if schedule.device.unconstrained:
         return _on_host(schedule, line, "the device has no instructions of its own")
+    last = schedule.stages[-1].id
+    if not Writer(schedule, line).choose(last, "device", "operator", "placement", True):
+        return _on_host(schedule, line, "the host was chosen for it")
     if (found := _with_operators(schedule, line)) is not None:
         return found
     layers, reasons = find_layers(schedule)
@@ -134,7 +137,7 @@ def with_tilings(
         if stage.memory == DRAM:
             pipeline, owners = pipeline_of(machine, stage, stages, known)
             pipelines.append(pipeline)
-            tilings.append(choose(pipeline))
+            tilings.append(opened_tiling(writer, stage.name, pipeline, choose(pipeline)))
             schedule_pipeline(writer, pipeline, owners, tilings[-1])
     used = dict.fromkeys(stage.instruction.name for stage in stages.values())
     return Offload(

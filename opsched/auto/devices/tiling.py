@@ -8,10 +8,12 @@ from functools import lru_cache, partial
 from itertools import permutations, product
 from typing import Literal
 
+from opsched.auto.choices import Forecast
 from opsched.auto.devices.blocking import TAP
 from opsched.auto.devices.machine import Calls, calls, timing
 from opsched.auto.devices.matrix_unit import INSIDE, MatrixUnit, has_pitch
 from opsched.auto.devices.pipelines import Part, Pipeline
+from opsched.auto.writer import Options, Writer
 from opsched.dsl import dtypes
 from opsched.vdevice.instruction import DRAM
 
@@ -97,6 +99,27 @@ def best_tilings(pipeline: Pipeline) -> list[Tiling]:
         for ahead in (1, 0):
             climb(replace(form, ahead=ahead))
     return sorted((tiling for tiling in costs if costs[tiling] < math.inf), key=costs.__getitem__)
+
+
+def opened_tiling(writer: Writer, symid: str, pipeline: Pipeline, tiling: Tiling) -> Tiling:
+    """With what was picked for the stage that stores the pipeline's result."""
+
+    def options() -> Options:
+        multiplies = any(part.role == "product" for part in pipeline.parts)
+        return {
+            "rows": ("kernel", _sizes(pipeline, "m")),
+            "columns": ("kernel", _sizes(pipeline, "n")),
+            "depth": ("kernel", _sizes(pipeline, "k")),
+            "outer": ("kernel", ("n", "m")),
+            "held": ("kernel", (False, multiplies)),
+            "ahead": ("instruction", (0, 1, 2)),
+        }
+
+    def forecast(own: Tiling) -> Forecast | None:
+        model = Model(pipeline, own)
+        return Forecast(model.cost()) if model.fits() else None
+
+    return writer.opened(symid, "device tiles", tiling, options, forecast)
 
 
 def _sizes(pipeline: Pipeline, letter: str) -> list[int]:
