@@ -6,8 +6,8 @@ from typing import Any
 
 import onnx
 
-from opsched.api.collector import without_collection
 from opsched.api.module import Module
+from opsched.collector import rare_collection
 from opsched.frontend.custom import register_op
 from opsched.frontend.importer import import_model
 from opsched.frontend.outside.compilers import register_compiler
@@ -39,7 +39,7 @@ def from_onnx(
     `(min, max)`. float16 values stay in float32 between operators, unless `round_halves`.
     `compilers` names those from `register_compiler` that take the subgraphs that they support.
     """
-    with without_collection():
+    with rare_collection():
         if compilers:
             imported = import_with(compilers, model, shapes, round_halves=round_halves)
         else:
@@ -58,7 +58,7 @@ def from_tflite(
     """The module of a TFLite model, float or quantized. `shapes` is as for `from_onnx`."""
     from opsched.frontend.lite.importer import import_tflite  # needs an extra
 
-    with without_collection():
+    with rare_collection():
         imported = import_tflite(model, shapes)
         return Module(imported.inputs, imported.outputs, target=target, fuse=True)
 

@@ -9,10 +9,10 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from opsched import vdevice
-from opsched.api.collector import without_collection
 from opsched.api.executable import Executable
 from opsched.api.grouping import Grouping
 from opsched.api.schedule import OpSchedule, users_line
+from opsched.collector import rare_collection
 from opsched.dsl.names import unfenced
 from opsched.dsl.tensor import Tensor
 from opsched.errors import RefusalError, ScheduleError, ShapeError
@@ -64,7 +64,7 @@ class Module:
         """Adds a function, which is called as `exe[name](...)`."""
         # An operator's own schedule is for its stages as they were defined, so no pass may run.
         own = list(implemented(inputs, outputs, self.target.name)) if self._fuse else []
-        with without_collection():
+        with rare_collection():
             fuse = self._fuse and not own
             function = define_function(name, inputs, outputs, self.target, fuse=fuse)
         if name in self._functions:
@@ -273,7 +273,7 @@ class Module:
         name = self._name(function)
         both = self._function(name), self._functions[name]
         given = {} if sizes is None else sizes
-        with without_collection():
+        with rare_collection():
             return estimate(*both, self.target, given, auto=auto, spread=spread)
 
     def check(

@@ -6,6 +6,7 @@ from dataclasses import replace
 import numpy as np
 from msgspec import structs
 
+from opsched.collector import rare_collection
 from opsched.dsl import index as ix
 from opsched.dsl.index import Index, Var
 from opsched.dsl.sizes import Solution
@@ -30,6 +31,7 @@ from opsched.schedule.state import Schedule
 from opsched.vdevice import VDevice
 
 
+@rare_collection()
 def build_program(
     functions: Sequence[Function],
     defined: Sequence[Function],

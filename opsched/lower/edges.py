@@ -13,6 +13,8 @@ _MOST_CASES = 8
 
 def specialize_edges(kernel: Kernel) -> Kernel:
     """Writes a reduction's loop once for each height that its unrolled loop can have."""
+    if not ir.has_loops(kernel.body, "unroll"):
+        return kernel
 
     def visit(stmt: Stmt, facts: Facts) -> Body:
         rows = _ragged(stmt)

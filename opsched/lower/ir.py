@@ -403,6 +403,10 @@ def buffers_read(body: Iterable[Stmt]) -> set[Buffer]:
     return {buffer_of(load) for stmt in statements(body) for load in read(stmt)}
 
 
+def has_loops(body: Iterable[Stmt], *kinds: LoopKind) -> bool:
+    return any(isinstance(stmt, For) and stmt.kind in kinds for stmt in statements(body))
+
+
 def allocated(body: Iterable[Stmt]) -> list[Buffer]:
     """In program order, each once."""
     found = (b for stmt in statements(body) if isinstance(stmt, Allocate) for b in stmt.buffers)

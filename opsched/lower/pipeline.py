@@ -2,7 +2,10 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import replace
+from weakref import WeakKeyDictionary
 
+from opsched.collector import rare_collection
+from opsched.dsl.facts import Facts
 from opsched.dsl.tensor import Tensor
 from opsched.errors import ScheduleError
 from opsched.lower import ir
@@ -25,6 +28,7 @@ from opsched.lower.operand_layouts import lay_out_operands
 from opsched.lower.operators import match_operators
 from opsched.lower.provenance import note_iterations
 from opsched.lower.registers import promote_to_registers
+from opsched.lower.residents import keeps_residents
 from opsched.lower.stationary import keep_operands
 from opsched.lower.tails import split_tails
 from opsched.lower.tensorize import tensorize
@@ -57,10 +61,19 @@ PASSES: dict[str, tuple[Callable[[Kernel], Kernel], ...]] = {
 }
 
 
+# The automatic rules lower a block to see that it fits, and the build then finds that work done.
+_settled: WeakKeyDictionary[Schedule, Schedule] = WeakKeyDictionary()
+_lowered: WeakKeyDictionary[Schedule, Kernel] = WeakKeyDictionary()
+
+
 def settle(schedule: Schedule) -> Schedule:
     """What is left to run after inlining, matching whole operators and folding constants."""
-    matched = match_operators(inline_stages(schedule))
-    return lay_out_operands(unguard(fold_constants(widen_half_sums(matched))))
+    if schedule not in _settled:
+        matched = match_operators(inline_stages(schedule))
+        settled = lay_out_operands(unguard(fold_constants(widen_half_sums(matched))))
+        # Facts remember their proofs, and those of a function would keep every block's.
+        _settled[schedule] = settled.noting(facts=Facts(schedule.facts.claims))
+    return _settled[schedule]
 
 
 def lower_stepwise(kernel: Kernel) -> dict[str, Kernel]:
@@ -70,10 +83,15 @@ def lower_stepwise(kernel: Kernel) -> dict[str, Kernel]:
         raise ScheduleError(
             f"{kernel.device.name} adds passes after {title!r}; the passes are {', '.join(PASSES)}"
         )
+    tidied = verified = None
     for title, passes in PASSES.items():
         for run in (*passes, *added.get(title, ())):
-            kernel = run(kernel)
-        verify(kernel, title)
+            if run is not tidy:
+                kernel = run(kernel)
+            elif kernel is not tidied:
+                kernel = tidied = tidy(kernel)
+        if kernel is not verified:
+            verify(verified := kernel, title)
         after[title] = kernel
     return after
 
@@ -86,8 +104,20 @@ def first_kernels(blocks: Mapping[str, Schedule]) -> list[Kernel]:
     return [next(reserved[n]) for n in vpes]
 
 
+@rare_collection()
 def lower(
     blocks: Mapping[str, Schedule], rooms: Mapping[Tensor, Room] | None = None
 ) -> list[Kernel]:
-    kernels = (with_room(kernel, rooms or {}) for kernel in first_kernels(blocks))
-    return [list(lower_stepwise(kernel).values())[-1] for kernel in kernels]
+    if not rooms and not any(map(keeps_residents, blocks.values())):
+        return [replace(_alone(block, name), name=name) for name, block in blocks.items()]
+    return [_last(with_room(kernel, rooms or {})) for kernel in first_kernels(blocks)]
+
+
+def _alone(block: Schedule, name: str) -> Kernel:
+    if block not in _lowered:
+        _lowered[block] = _last(*first_kernels({name: block}))
+    return _lowered[block]
+
+
+def _last(kernel: Kernel) -> Kernel:
+    return list(lower_stepwise(kernel).values())[-1]

@@ -6,6 +6,11 @@ from opsched.schedule.refusal import handle, refused
 from opsched.schedule.state import Schedule
 
 
+def keeps_residents(schedule: Schedule) -> bool:
+    """Then the other blocks of its function have less room."""
+    return any(stage.resident_line is not None for stage in schedule.stages)
+
+
 def resident_stages(schedule: Schedule) -> tuple[set[str], set[str]]:
     """The ids of the stages that stay, and of all that only a first call needs to compute."""
     fixed: set[str] = set()

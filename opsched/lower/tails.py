@@ -19,6 +19,8 @@ _MOST_EDGES = 2
 
 
 def split_tails(kernel: Kernel) -> Kernel:
+    if not ir.has_loops(kernel.body, "unroll", "vectorize"):
+        return kernel
     return replace(kernel, body=_split(kernel.body, kernel.facts, frozenset(), _MOST_EDGES))
 
 

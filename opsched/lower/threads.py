@@ -31,6 +31,8 @@ def _leads_to_parallel(body: Body) -> bool:
 
 def assign_threads(kernel: Kernel) -> Kernel:
     """The outermost do, as far as they nest directly. None do on an accelerator's one host core."""
+    if not ir.has_loops(kernel.body, "parallel"):
+        return kernel
     device = kernel.device
 
     def visit(stmt: Stmt, *, free: bool) -> Body:
@@ -55,6 +57,8 @@ def assign_threads(kernel: Kernel) -> Kernel:
 
 def join_parallel_loops(kernel: Kernel) -> Kernel:
     """Makes each nest of parallel loops one loop, whose iterations the threads share."""
+    if not ir.has_loops(kernel.body, "parallel"):
+        return kernel
 
     def serial(stmt: Stmt) -> Body:
         if isinstance(stmt, For) and stmt.kind == "parallel":

@@ -13,6 +13,9 @@ MAX_UNROLLED = 16_384
 
 
 def unroll(kernel: Kernel) -> Kernel:
+    if not ir.has_loops(kernel.body, "unroll"):
+        return kernel
+
     def visit(stmt: Stmt) -> Body:
         stmt = ir.descend(stmt, visit)
         if not isinstance(stmt, For) or stmt.kind != "unroll":

@@ -24,6 +24,8 @@ _MOST_CUTS = 4
 
 
 def vectorize(kernel: Kernel) -> Kernel:
+    if not ir.has_loops(kernel.body, "vectorize"):
+        return kernel
     vector_bytes = kernel.device.processor.vector_bytes
 
     def visit(stmt: Stmt, facts: Facts) -> Body:

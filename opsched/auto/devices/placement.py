@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import lru_cache, partial
 from itertools import islice
 from weakref import WeakKeyDictionary
 
@@ -36,7 +36,6 @@ class Offload:
 
 
 _decided: WeakKeyDictionary[Schedule, Offload] = WeakKeyDictionary()
-_lowered: set[object] = set()
 
 
 def offload(schedule: Schedule, line: str = "") -> Offload:
@@ -103,10 +102,16 @@ def _try_lowering(found: Offload) -> None:
     stages = blocked_stages(found.schedule).values()
     reads = (need.load.source.dims for stage in stages for need in stage.needs)
     dims = (*(stage.definition.dims for stage in stages), *reads)
-    key = found.pipelines, found.tilings, dims
-    if key not in _lowered:
+    passed = _trials(found.pipelines, found.tilings, dims)
+    if not passed:
         _lower(found.schedule)
-        _lowered.add(key)
+        passed.append(True)
+
+
+@lru_cache(maxsize=1024)
+def _trials(*_: object) -> list[bool]:
+    """Those that such a layer has passed."""
+    return []
 
 
 def _choice(attempt: int, pipeline: Pipeline) -> Tiling:
