@@ -10,18 +10,25 @@ from typing import Any
 
 from opsched.errors import Error
 
+_PREFIX = "opsched_file_"
+
 
 def run_file(
     path: Path, source: bytes, given: Mapping[str, object] = MappingProxyType({})
 ) -> dict[str, Any]:
     """The file's variables, which start as `given`."""
     location = path.resolve()
-    module = ModuleType(f"opsched_file_{hash(location):x}")
+    module = ModuleType(f"{_PREFIX}{hash(location):x}")
     vars(module).update(given, __name__=module.__name__, __file__=str(location))
     sys.modules[module.__name__] = module  # dataclasses look for it there
     with running(path):
         exec(compile(source, str(path), "exec"), vars(module))
     return vars(module)
+
+
+def files_run() -> list[ModuleType]:
+    """The modules that `run_file` has made, which no other process can import."""
+    return [module for name, module in sys.modules.copy().items() if name.startswith(_PREFIX)]
 
 
 @contextmanager

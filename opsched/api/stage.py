@@ -203,6 +203,8 @@ class OpStage:
 
     def __getattr__(self, name: str) -> Callable[..., Any]:
         """The primitives that the target adds."""
+        if name.startswith("_"):  # copy and pickle ask before it has a schedule
+            raise AttributeError(name)
         return partial(self.schedule._target_primitive(name, "a stage"), self)
 
     def __dir__(self) -> list[str]:

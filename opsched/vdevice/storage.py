@@ -17,6 +17,7 @@ from opsched.dsl.dtypes import to_numpy
 from opsched.dsl.expr import Apply, Checked, Const, Load, Select, Slot
 from opsched.dsl.index import Axis, Derived, Index, Size, Var
 from opsched.dsl.index_map import IndexMap
+from opsched.dsl.node import Expr
 from opsched.dsl.tensor import (
     Combiner,
     Compute,
@@ -114,8 +115,40 @@ def decode(data: bytes, outside: Sequence[object]) -> Any:
             f"its device has format {stored.version}, and this opsched reads {VERSION}"
         )
     for kind, arguments in stored.nodes:
-        built.append(_CONSTRUCTORS[kind](*value(arguments)))
+        built.append(construct(kind, *value(arguments)))
     return value(stored.roots)
+
+
+def construct(kind: str, *arguments: Any) -> Any:
+    """What a node stands for, given what its arguments stand for."""
+    return _CONSTRUCTORS[kind](*arguments)
+
+
+def expression_node(thing: Expr) -> tuple[Any, ...]:
+    """The arguments with which `construct` makes it again."""
+    kind = type(thing).__name__
+    match thing:
+        case Axis():
+            return kind, thing.name, thing.start, thing.extent, thing.reduces
+        case Var():
+            return kind, thing.name, thing.low, thing.high
+        case Derived(op, args):
+            return kind, op, args
+        case Index():
+            return "Polynomial", thing.offset, [(*atoms, c) for atoms, c in thing.terms]
+        case Const():
+            return kind, thing.array.tobytes(), thing.dtype
+        case Slot():
+            return kind, thing.name, thing.dtype
+        case Load(source, indices):
+            return kind, source, indices
+        case Apply(op, args):
+            return kind, op, args, thing.dtype
+        case Select():
+            return kind, *thing.children
+        case Checked():
+            return kind, thing.var, *thing.children, thing.subject
+    raise TypeError(f"no constructor makes a {kind}")
 
 
 class _Writer:
@@ -151,28 +184,10 @@ class _Writer:
     def _node(self, thing: Any) -> tuple[Any, ...]:
         kind = type(thing).__name__
         match thing:
-            case Axis():
-                return kind, thing.name, thing.start, thing.extent, thing.reduces
             case Var() if thing in self._operands:
                 return "Address", self._operands[thing]
-            case Var():
-                return kind, thing.name, thing.low, thing.high
-            case Derived(op, args):
-                return kind, op, args
-            case Index():
-                return "Polynomial", thing.offset, [(*atoms, c) for atoms, c in thing.terms]
-            case Const():
-                return kind, thing.array.tobytes(), thing.dtype
-            case Slot():
-                return kind, thing.name, thing.dtype
-            case Load(source, indices):
-                return kind, source, indices
-            case Apply(op, args):
-                return kind, op, args, thing.dtype
-            case Select():
-                return kind, *thing.children
-            case Checked():
-                return kind, thing.var, *thing.children, thing.subject
+            case Expr():
+                return expression_node(thing)
             case Tensor() if thing.op in self.meanings:
                 return "Output", thing.op, thing.value_index
             case Compute():

@@ -1,0 +1,83 @@
+"""Pickles anything for another process: functions by cloudpickle, and the DSL's own objects.
+
+Expressions are interned, so they are made again by their constructors. Variables and operations
+are ordered by age, so they are made first, oldest first.
+"""
+
+import io
+import pickle
+from typing import Any
+
+import cloudpickle
+
+from opsched.dsl.index import Var, in_order
+from opsched.dsl.node import Expr
+from opsched.dsl.tensor import Operation, Tensor
+from opsched.graph.implementations import IMPLEMENTED
+from opsched.user_code import files_run
+from opsched.vdevice.storage import construct, expression_node
+
+
+def dumps(value: object) -> bytes:
+    for module in files_run():
+        cloudpickle.register_pickle_by_value(module)
+    survey = _Pickler()
+    survey.dump((value,))
+    if not survey.variables and not survey.operations:
+        return survey.file.getvalue()
+    for op in survey.operations:  # the list grows, where recursion would be as deep as the graph
+        survey.dump(_contents(op))
+    operations = sorted(survey.operations, key=lambda op: op.serial)
+    ordered = _Pickler()
+    ordered.dump((in_order(survey.variables), operations, [*map(_Filling, operations)], value))
+    return ordered.file.getvalue()
+
+
+def loads(data: bytes) -> Any:
+    return pickle.loads(data)[-1]
+
+
+class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
+    def __init__(self) -> None:
+        self.file = io.BytesIO()
+        self.variables: set[Var] = set()
+        self.operations: list[Operation] = []
+        super().__init__(self.file, pickle.HIGHEST_PROTOCOL)
+
+    def reducer_override(self, thing: object) -> Any:
+        if isinstance(thing, Var):
+            self.variables.add(thing)
+        if isinstance(thing, Expr):
+            return construct, expression_node(thing)
+        if isinstance(thing, Tensor):
+            return Tensor, (thing.op, thing.value_index, thing.name, thing.dims, thing.dtype)
+        if isinstance(thing, Operation):
+            self.operations.append(thing)
+            return _empty, (type(thing), thing.name)
+        return super().reducer_override(thing)
+
+
+class _Filling:
+    """Unpickling one gives an empty operation its contents."""
+
+    def __init__(self, op: Operation) -> None:
+        self._op = op
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _fill, (self._op, *_contents(self._op))
+
+
+def _contents(op: Operation) -> tuple[dict[str, Any], Any]:
+    return {key: value for key, value in vars(op).items() if key != "serial"}, IMPLEMENTED.get(op)
+
+
+def _empty(kind: type[Operation], name: str) -> Operation:
+    op = object.__new__(kind)
+    Operation.__init__(op, name, ())
+    return op
+
+
+def _fill(op: Operation, attributes: dict[str, Any], implementations: Any) -> None:
+    vars(op).update(attributes)
+    if implementations:
+        IMPLEMENTED[op] = implementations
