@@ -60,9 +60,9 @@ class Executable:
             from opsched.sim.function import SimulatedFunction
 
             vpes = sorted({vpe for entry in program.code.entries for vpe in entry.vpes})
-            memories = (memory.of_vpe(vpe) for vpe in vpes for memory in device.memories.values())
+            memories = (memory.of_vpe(vpe) for vpe in vpes for memory in device.vpes[vpe].memories)
             self._devices = devices.Devices(memories)
-            instructions = decoder.InstructionSet(device, program.instructions)
+            instructions = decoder.instruction_set(program)
             bind = partial(SimulatedFunction, instructions=instructions, devices=self._devices)
         self._functions = {
             entry.name: bind(entry, program, self._native) for entry in program.code.entries
@@ -129,6 +129,7 @@ class Executable:
                 f"{dump.log} is of a function {dump.symbol!r}, which this module lacks"
             )
         function, _ = self[names[dump.symbol]]._simulated("compare", "mod.check(...)")
+        self._require_first_kind("compare a debug build of")
         return divergence(function, self.program.weights, dump)
 
     def _simulated(self, action: str, otherwise: str) -> tuple[SimulatedFunction, VDevice]:
@@ -141,6 +142,13 @@ class Executable:
                 f"  try: {otherwise}, or a target that is an accelerator"
             )
         return function, device
+
+    def _require_first_kind(self, action: str) -> None:
+        if issued := self.program.code.issued:
+            raise UnsupportedError(
+                f"cannot {action} a module that uses vPE {max(issued)}, which differs from vPE 0\n"
+                "  try: a device that has only vPEs of one kind"
+            )
 
     def cosimulate(
         self,
@@ -188,6 +196,7 @@ class Executable:
                 "a module that runs on the CPU has no instructions for RTL\n"
                 "  try: a target that is an accelerator"
             )
+        self._require_first_kind("run in RTL")
         return CosimulatedFunction(self._function.entry, self.program, self._native)
 
     @property

@@ -27,12 +27,15 @@ def require_streamable(code: Code, entry: Entry) -> None:
     toolchain.require_standalone(code, "write a command stream for")
     if len(entry.vpes) > 1:
         problem = f"{entry.name} runs on several vPEs, and a stream has the words of one"
+    elif code.issued:
+        problem = f"vPE {max(code.issued)} is in use, and a stream has the words of vPE 0's kind"
     elif entry.steered:
         name = entry.blocks[entry.steered[0]][-1]
         problem = f"the words of {name} depend on the values of its inputs"
     else:
         return
-    raise UnsupportedError(f"cannot write a command stream: {problem}\n  try: exe.export(...)")
+    hint = "exe.export(...)" + ", or compile(spread=None)" * (len(entry.vpes) > 1)
+    raise UnsupportedError(f"cannot write a command stream: {problem}\n  try: {hint}")
 
 
 def record(program: Program, function: SimulatedFunction, given: Sequence[object]) -> Stream:

@@ -126,10 +126,12 @@ def run_function(
     symbol: str,
     callees: Mapping[Step, str | int],
     unit: Unit,
-    *,
-    device: bool,
+    begin: Callable[[int], str] | None,
 ) -> str:
-    """`callees` has each step's C function, or the number of its Python one."""
+    """`callees` has each step's C function, or the number of its Python one.
+
+    On an accelerator, `begin` gives the statement that starts work on a vPE.
+    """
     signature, several = plan.signature, len(plan.scratch) > 1
     inner = unit.namer.fresh(f"{symbol}_steps") if several else ""
     own_names = ["call", *vpes.OWN_NAMES * several]
@@ -206,19 +208,20 @@ def run_function(
     arrays |= {name(t): f"{c_type(t.dtype)} *{name(t)}" for t in signature.outputs}
     lines, addresses = dma.windows(plan, name)
     ended: list[str] = []
-    if device:
+    if begin:
         begun, ended = marks(plan, symbol, name, text)
         lines.insert(0, begun)
-    if device and not several:
-        lines += [*(f"OPSCHED_VPE({n});" for n in plan.scratch if n), "opsched_device_begin();"]
+    if begin and not several:
+        lines += [*(f"OPSCHED_VPE({n});" for n in plan.scratch if n), *map(begin, plan.scratch)]
     for tensor, offset in plan.weights.items():
         pointer = f"const {c_type(tensor.dtype)} *"
         lines.append(f"{pointer}{name(tensor)} = ({pointer})(call->weights + {offset});")
     for tensor, place in plan.between.items():
         pointer = f"{c_type(tensor.dtype)} *"
         lines.append(f"{pointer}{name(tensor)} = ({pointer})({in_workspace(place)});")
-    if several:
-        lines += vpes.shared_out(plan, [[*uses(s), *run(n, s)] for n, s in enumerate(plan.steps)])
+    if begin and several:
+        each = [[*uses(step), *run(n, step)] for n, step in enumerate(plan.steps)]
+        lines += vpes.shared_out(plan, each, begin)
     else:
         lines += [line for n, step in enumerate(plan.steps) for line in run(n, step)]
     lines = [*constants({short: text(offset) for offset, short in offsets.items()}, lines), *lines]
@@ -227,6 +230,6 @@ def run_function(
     if several:
         return "\n".join(vpes.entry_points(plan, symbol, arrays, lines, inner))
     head = f"int32_t {symbol}_run({', '.join(['opsched_call *call', *arrays.values()])})"
-    if not device and len(plan.steps) > _MOST_OPTIMISED_STEPS:
+    if not begin and len(plan.steps) > _MOST_OPTIMISED_STEPS:
         head = f"OPSCHED_UNOPTIMISED {head}"
     return "\n".join(block(head, lines))

@@ -6,11 +6,10 @@ from pathlib import Path
 import numpy as np
 
 from opsched.emit import freestanding, toolchain
-from opsched.emit.device_model import device_model
+from opsched.emit.kind_models import device_models, program_ports
 from opsched.emit.program import Program
 from opsched.emit.templating import render
 from opsched.errors import Error
-from opsched.vdevice.issuing import ports
 
 MANIFEST = ".opsched-export"
 """Lists the files of the last export, which are the only ones that the next may replace."""
@@ -43,11 +42,10 @@ def _sources(
     program: Program, threads: int | None, samples: Sequence[freestanding.Sample] | None
 ) -> dict[str, bytes]:
     code, device = program.code, program.accelerator
-    rocc, mapped = ports(device, program.instructions) if device else (False, False)
+    rocc, mapped = program_ports(program) if device else (False, False)
     model, data, facts = {}, {}, dict[str, object]()
     if device:
-        text = device_model(device, program.instructions, several_cores=code.has_several_vpes)
-        model = {"device_model.c": text, **toolchain.support_files(*["opsched_trap.c"] * rocc)}
+        model = device_models(program) | toolchain.support_files(*["opsched_trap.c"] * rocc)
     if samples is None:
         pool = ("opsched_pool.h", "opsched_pool.c") if code.parallel else ()
         files = toolchain.support_files("opsched.h", "opsched_npy.h", "opsched_npy.c", *pool)

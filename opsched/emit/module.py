@@ -12,6 +12,7 @@ from opsched.dsl.tensor import CFunction, Tensor
 from opsched.emit.driver import driver, driver_names
 from opsched.emit.entry import extern_prototype, plan_function, run_function
 from opsched.emit.kernel import block, c_statements, kernel_function, mentions, unused
+from opsched.emit.kinds import KindFile, beginning, main_parts
 from opsched.emit.marks import results_of, steered_blocks
 from opsched.emit.memory_map import memory_map
 from opsched.emit.names import Namer
@@ -27,6 +28,7 @@ from opsched.lower.meaning import meaning_loops
 from opsched.lower.plan import ExternCall, FunctionPlan, RoutineCall, Step, kernels_of
 from opsched.vdevice import DRAM, CCall, Instruction, VDevice
 from opsched.vdevice.issuing import closure
+from opsched.vdevice.kinds import kind_of, kinds, seen_from
 
 _PARTLY_WRITTEN = """
 
@@ -36,9 +38,13 @@ _PARTLY_WRITTEN = """
 #endif"""
 
 
-def instructions_of(plans: Sequence[FunctionPlan]) -> list[Instruction]:
-    """Those that are called, in order of first use, and those that they rely on."""
-    kernels = (kernel for plan in plans for kernel in kernels_of(plan.steps))
+def instructions_of(plans: Sequence[FunctionPlan], kind: int | None = None) -> list[Instruction]:
+    """Those that are called, in order of first use, and those that they rely on.
+
+    With a `kind`, only those of the kernels for such vPEs.
+    """
+    every = (kernel for plan in plans for kernel in kernels_of(plan.steps))
+    kernels = (kernel for kernel in every if kind in (None, kind_of(kernel.device)))
     calls = (s for kernel in kernels for s in ir.statements(kernel.body) if isinstance(s, Call))
     return closure(call.instruction for call in calls)
 
@@ -79,7 +85,9 @@ def _file(
 def emit_module(
     plans: Sequence[FunctionPlan], routines: Sequence[Routine], symbols: Symbols, device: VDevice
 ) -> Code:
-    instructions = instructions_of(plans)
+    used = {0, *(kinds(device)[n] for p in plans for n in p.scratch if device.is_accelerator)}
+    issued = {kind: instructions_of(plans, kind) for kind in sorted(used)}
+    instructions, every = issued[0], instructions_of(plans) if len(used) > 1 else issued[0]
     externs = [step for plan in plans for step in plan.steps if isinstance(step, ExternCall)]
     in_c = {call: call.op.function for call in externs if isinstance(call.op.function, CFunction)}
     in_python = [call for call in externs if call not in in_c]
@@ -94,6 +102,11 @@ def emit_module(
         unit.adopt(device.processor.instructions)
         preamble += _host_instructions(instructions, unit)
 
+    others = {n: KindFile(seen_from(device, n), own, unit) for n, own in issued.items() if n}
+
+    def begin(vpe: int) -> str:
+        return f"{beginning(kinds(device)[vpe]) if others else 'opsched_device_begin'}();"
+
     callees: dict[Step, str | int] = {call: f.name for call, f in in_c.items()}
     callees |= {call: number for number, call in enumerate(in_python)}
     entries = []
@@ -105,11 +118,13 @@ def emit_module(
         callees |= {step: step.symbol for step in plan.steps if isinstance(step, RoutineCall)}
         for kernel in kernels_of(plan.steps):
             callees[kernel] = name = unit.namer.fresh(f"{symbol}_{kernel.name}")
-            text = kernel_function(kernel, name, list(signature.sizes.values()), unit)
-            unit.functions.append(titled(kernel, text))
+            file = others.get(kind_of(kernel.device))
+            home = file.unit if file else unit
+            text = kernel_function(kernel, name, list(signature.sizes.values()), home)
+            home.functions.append(titled(kernel, file.exported(text) if file else text))
         unit.functions.append(plan_function(plan, symbol))
         unit.functions.append(
-            run_function(plan, symbol, callees, unit, device=device.is_accelerator)
+            run_function(plan, symbol, callees, unit, begin if device.is_accelerator else None)
         )
         inputs, outputs = (
             arguments_of(t, signature.symids) for t in (signature.inputs, signature.outputs)
@@ -123,8 +138,9 @@ def emit_module(
 
     if device.is_accelerator:
         several, called = any(len(plan.scratch) > 1 for plan in plans), mentions(unit.functions)
-        own = driver(device, instructions, several_cores=several, called=called)
+        own = driver(device, instructions, several_cores=several or bool(others), called=called)
         preamble += [own, SIGNALS * several, BARRIER * any(plan.barriers for plan in plans)]
+        preamble += main_parts(others) if others else []
 
     # Routines come before users' C, whose macros their names do not avoid.
     inside = [routine for routine in routines if not routine.apart]
@@ -135,14 +151,15 @@ def emit_module(
     uses_stack = unit.uses_stack or any(routine.uses_stack for routine in inside)
     files = {"kernels.c": _file(device, typedefs, parts, uses_stack=uses_stack)}
     files.update(routine_file(routine, device) for routine in routines if routine.apart)
+    for n, file in others.items():
+        files[f"kernels_vpe{n}.c"] = _file(
+            device, file.unit.typedefs, file.parts(), uses_stack=file.unit.uses_stack
+        )
     buffers = {routine.symbol: routine.buffers for routine in routines}
     for n, text in enumerate(dict.fromkeys(sources.values())):
         files[f"extern_{n}.c"] = f"#include <stdint.h>\n{text}\n"
     in_dram = (
-        o
-        for item in instructions
-        for o in item.operands
-        if DRAM in o.memories or device.unconstrained
+        o for item in every for o in item.operands if DRAM in o.memories or device.unconstrained
     )
     return Code(
         entries=tuple(entries),
@@ -157,6 +174,7 @@ def emit_module(
         c_flags=tuple(device.processor.c_flags),
         sites=tuple(unit.sites),
         uses=tuple(unit.uses),
+        issued={n: tuple(map(every.index, own)) for n, own in issued.items() if others},
         memory_map=tuple(place for plan in plans for place in memory_map(plan, buffers)),
     )
 

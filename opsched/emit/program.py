@@ -124,11 +124,14 @@ class Code(msgspec.Struct, frozen=True):
     architecture: str = ""
     c_flags: tuple[str, ...] = ()
     """Those of the processor, for an export."""
+    issued: dict[int, tuple[int, ...]] = {}
+    """If a vPE in use differs from the first: for each kind, by the number of its first vPE, the
+    positions of its instructions among the program's."""
 
     @property
     def has_several_vpes(self) -> bool:
-        """Whether some function does."""
-        return any(len(entry.vpes) > 1 for entry in self.entries)
+        """Whether some function does, or runs on another kind than the first."""
+        return bool(self.issued) or any(len(entry.vpes) > 1 for entry in self.entries)
 
     @property
     def buffer_alignment(self) -> int:
@@ -158,3 +161,13 @@ class Program:
     def accelerator(self) -> "VDevice | None":
         """The device, unless it is a plain CPU."""
         return self.device if self.device is not None and self.device.is_accelerator else None
+
+    @property
+    def kinds(self) -> "dict[int, tuple[VDevice, Sequence[Instruction]]]":
+        """By the first vPE of each kind in use, the device as it sees it and its instructions."""
+        from opsched.vdevice.kinds import seen_from
+
+        assert self.device is not None
+        own = {n: [self.instructions[k] for k in at] for n, at in self.code.issued.items()}
+        listed = own or {0: [*self.instructions]}
+        return {n: (seen_from(self.device, n), items) for n, items in listed.items()}

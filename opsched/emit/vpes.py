@@ -1,6 +1,6 @@
 """The C that shares out a function's steps among vPEs, with a signal and a wait between them."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from itertools import accumulate, groupby
 
 from opsched.emit.kernel import block
@@ -52,7 +52,9 @@ def vpe_symbol(symbol: str, vpe: int) -> str:
     return f"{symbol}_run_vpe{vpe}"
 
 
-def shared_out(plan: FunctionPlan, steps: Sequence[Sequence[str]]) -> list[str]:
+def shared_out(
+    plan: FunctionPlan, steps: Sequence[Sequence[str]], begin: Callable[[int], str]
+) -> list[str]:
     """The lines of each step, for the vPE that the variable `vpe` names or for every one."""
     awaited = {source for sources in plan.waits for source in sources}
     every = ", ".join(map(str, plan.scratch))
@@ -60,7 +62,7 @@ def shared_out(plan: FunctionPlan, steps: Sequence[Sequence[str]]) -> list[str]:
     waves = [0, *accumulate(n in plan.barriers for n in range(len(steps)))]
     for (vpe, _), positions in groupby(range(len(steps)), lambda n: (plan.steps[n].vpe, waves[n])):
         # One thread may stand in for every vPE, so the driver forgets what it knew of the last.
-        inner = [f"OPSCHED_VPE({vpe});", "opsched_device_begin();"]
+        inner = [f"OPSCHED_VPE({vpe});", begin(vpe)]
         for n in positions:
             for source in plan.waits[n]:
                 signal = f"{plan.steps[source].vpe}, {source + 1}"

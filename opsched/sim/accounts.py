@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from itertools import islice
 
 import numpy as np
 
@@ -93,7 +94,7 @@ def block_costs(history: History, blocks: Sequence[tuple[str, ...]]) -> BlockCos
         before = max([first - 1, *marks[slice(*np.searchsorted(marks, (first, last)))].tolist()])
         start, stop = (int(clock[at]) if at >= 0 else 0 for at in (before, last - 1))
         vpe = int(history.vpes[last - 1]) if last else 0
-        spans = dict(_spans(history, lanes[vpe], before + 1, last))
+        spans = dict(_spans(history.units[vpe], lanes[vpe], before + 1, last))
         busy = {name: int((ends - starts).sum()) for name, (starts, ends) in spans.items()}
         bound = max(busy, key=busy.__getitem__)
         events = history.events[first:last]
@@ -115,19 +116,17 @@ def block_costs(history: History, blocks: Sequence[tuple[str, ...]]) -> BlockCos
 
 
 def _lanes_by_vpe(history: History) -> dict[int, Sequence[Lane]]:
-    count = 1 + len(history.vpe.units)
-    return {
-        vpe: history.lanes[n * count : (n + 1) * count] for n, vpe in enumerate(history.busy_by_vpe)
-    }
+    lanes = iter(history.lanes)
+    return {n: [*islice(lanes, 1 + len(history.units[n]))] for n in history.busy_by_vpe}
 
 
 def _spans(
-    history: History, lanes: Sequence[Lane], first: int, last: int
+    names: Sequence[str], lanes: Sequence[Lane], first: int, last: int
 ) -> Iterator[tuple[str, Spans]]:
     host, *units = lanes
-    for unit, lane in zip(history.vpe.units, units, strict=True):
+    for name, lane in zip(names, units, strict=True):
         own = slice(*np.searchsorted(lane.events, (first, last)))
-        yield unit.name, (lane.starts[own], lane.ends[own])
+        yield name, (lane.starts[own], lane.ends[own])
     own = slice(*np.searchsorted(host.events, (first, last)))
     for label in (HOST_WORK, ISSUE):
         chosen = host.kinds[own] == host.labels.index(label)

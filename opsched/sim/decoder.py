@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import cached_property
 
 from opsched.dsl.index import Index, Var, floordiv, mod, substitute_index
+from opsched.emit.program import Program
 from opsched.sim import hooks
 from opsched.sim.formulas import evaluator
 from opsched.sim.hooks import Entry
@@ -14,6 +15,7 @@ from opsched.vdevice import Instruction, Operand, VDevice
 from opsched.vdevice.decoding import Decoding, Pattern, pattern_of
 from opsched.vdevice.encoding import WORD_BITS, WRITES, AnyWord
 from opsched.vdevice.issuing import decodings, hardware
+from opsched.vdevice.kinds import kinds
 from opsched.vdevice.tokens import sides
 
 Addresses = tuple[int, ...]
@@ -71,9 +73,13 @@ class _Form:
 
 
 class InstructionSet:
-    """The instructions of a program, by the funct of each of their words. Threads may share it."""
+    """The instructions of a program, by the funct of each of their words. Threads may share it.
+
+    `others` has those of each vPE that differs from the first.
+    """
 
     def __init__(self, device: VDevice, instructions: Sequence[Instruction]) -> None:
+        self.others: dict[int, InstructionSet] = {}
         self.starts: dict[int, list[tuple[Pattern, _Form]]] = defaultdict(list)
         self.preparations: dict[int, dict[Pattern, AnyWord]] = defaultdict(dict)
         vpe = device.vpes[0]
@@ -87,6 +93,13 @@ class InstructionSet:
             self.bases.update(instruction.keeps[:1] if instruction.keeps else ())
             for word, pattern in form.earlier:
                 self.preparations[word.funct].setdefault(pattern, word)
+
+
+def instruction_set(program: Program) -> InstructionSet:
+    own = program.kinds
+    sets = {kind: InstructionSet(*own[kind]) for kind in own}
+    sets[0].others = {n: sets[k] for n, k in enumerate(kinds(own[0][0])) if k and k in sets}
+    return sets[0]
 
 
 _State = tuple[
@@ -106,7 +119,8 @@ class Decoder:
     """
 
     def __init__(self, instructions: InstructionSet, log: Log) -> None:
-        self._set, self._log = instructions, log
+        self._first, self._log = instructions, log
+        self._has_tokens = any(s.token_masks for s in (instructions, *instructions.others.values()))
         self._waiting: list[Entry] = []
         self._windows: list[tuple[int, int, int]] = []  # start, stop, and the host's pointer
         self._vpes: dict[int, _State] = defaultdict(lambda: ({}, {}, {}, {}))
@@ -114,7 +128,7 @@ class Decoder:
         self.words = 0
 
     def _switch(self, vpe: int) -> None:
-        self._vpe = vpe
+        self._vpe, self._set = vpe, self._first.others.get(vpe, self._first)
         self._registers, self._last, self._steps, self._self_contained = self._vpes[vpe]
 
     def _vpe_event(self, entry: Entry) -> None:
@@ -136,7 +150,7 @@ class Decoder:
         """Each instruction that the entries complete. Every entry goes into the log."""
         event, detail = self._log.events.append, self._log.details.append
         known, waiting = self._self_contained, self._waiting
-        for entry in self._without_tokens(entries) if self._set.token_masks else entries:
+        for entry in self._without_tokens(entries) if self._has_tokens else entries:
             if entry[0] >= hooks.FENCE:
                 if entry[0] < hooks.SWITCH:
                     event(_MARKS[entry[0]])
@@ -158,9 +172,9 @@ class Decoder:
             self.words += 1
 
     def _without_tokens(self, entries: Iterable[Entry]) -> Iterator[Entry]:
-        masks, log = self._set.token_masks, self._log
+        log = self._log
         for funct, rs1, rs2 in entries:
-            if bits := (rs1 | rs2 << WORD_BITS) & masks.get(funct, 0):
+            if bits := (rs1 | rs2 << WORD_BITS) & self._set.token_masks.get(funct, 0):
                 log.token_bits[len(log.events)] = bits
             first, second = sides(bits)
             yield funct, rs1 ^ first, rs2 ^ second

@@ -11,7 +11,7 @@ from opsched.runtime.abi import CallRecord, PythonHook, c_function, pointer_to
 from opsched.runtime.buffers import Shape
 from opsched.runtime.library import build
 from opsched.runtime.plan import Plan, planner
-from opsched.sim.decoder import Decoder, InstructionSet, WordError
+from opsched.sim.decoder import Decoder, WordError, instruction_set
 from opsched.sim.hooks import Entry, Hooks
 from opsched.sim.log import Log
 from opsched.sim.origins import Origins
@@ -21,8 +21,7 @@ _SPACING = 1 << 40
 
 def dry_run(program: Program, shapes: Sequence[Shape]) -> tuple[Log, Plan]:
     """A first call of the program's one function, on inputs of these shapes."""
-    (entry,), device = program.code.entries, program.accelerator
-    assert device is not None
+    (entry,) = program.code.entries
     native = build(program.code, simulated=True)
     library = native.library
     plan = planner(entry, library, 1, program.code.argument_alignment)(*shapes)
@@ -36,7 +35,7 @@ def dry_run(program: Program, shapes: Sequence[Shape]) -> tuple[Log, Plan]:
         library.address(f"{entry.symbol}_run"), ["void *", *["uintptr_t"] * len(arrays)]
     )
     log = Log(origins=Origins(program.code.sites))
-    decoder = Decoder(InstructionSet(device, program.instructions), log)
+    decoder = Decoder(instruction_set(program), log)
 
     def call() -> None:
         if run(pointer_to(record), *arrays):

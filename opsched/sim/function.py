@@ -100,7 +100,7 @@ class SimulatedFunction(Function):
             chip = device.chip
             machine = self._machine(frame, arrays, chip)
             self._run(frame, arrays, machine, chip)
-            check_units(machine.log, self.vpe)
+            check_units(machine.log, self.device)
             check_vpes(machine.log, self._program.code.uses)
             reads, inverse = machine.unwritten, None
             harmless = partial(self._inverse, frame, arrays, chip)

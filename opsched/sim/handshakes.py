@@ -1,13 +1,14 @@
 """Which tokens each word pops and pushes, and an order in which the units can run the words."""
 
 from collections import deque
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache
+from itertools import chain
 
 from opsched.errors import Error
 from opsched.sim.log import FENCE, PREPARATION, WAIT, Log
-from opsched.vdevice import VPE, Bit, Queue
+from opsched.vdevice import VPE, Bit, Queue, VDevice
 from opsched.vdevice.encoding import AnyWord
 
 ISSUE, START, FINISH = range(3)
@@ -23,8 +24,16 @@ class Handshake:
     pushes: tuple[Queue, ...]
 
 
-def handshakes(log: Log, vpe: VPE) -> dict[int, Handshake]:
-    """By event, for each that goes to a unit."""
+def by_kind(log: Log, device: VDevice) -> dict[VPE, list[range]]:
+    """The runs of events on the vPEs that have each description."""
+    found: dict[VPE, list[range]] = {}
+    for number, run in log.stretches():
+        found.setdefault(device.vpes[number], []).append(run)
+    return found
+
+
+def handshakes(log: Log, vpe: VPE, runs: Sequence[range]) -> dict[int, Handshake]:
+    """By event, for each in the `runs` that goes to a unit."""
     units, queues = [unit.name for unit in vpe.units], vpe.sync or ()
 
     @cache
@@ -41,8 +50,8 @@ def handshakes(log: Log, vpe: VPE) -> dict[int, Handshake]:
         )
 
     found, owners = {}, vpe.sync_words
-    for at, event in enumerate(log.events):
-        if event >= 0:
+    for at in chain(*runs):
+        if (event := log.events[at]) >= 0:
             unit, word = log.steps[event].variant.rules.unit.name, None
         elif event == PREPARATION and log.details[at][0] in owners:
             word = log.details[at][0]

@@ -36,6 +36,8 @@ class History:
     def __init__(self, log: Log, device: VDevice) -> None:
         vpe, self.hosts = device.vpes[0], [vpe.host for vpe in device.vpes]
         self.log, self.vpe, self.timing = log, vpe, timing(log, device)
+        self.units = [[unit.name for unit in own.units] for own in device.vpes]
+        """Those of each vPE."""
         self.events = events = np.array(log.events, np.int64)
         self.words = np.flatnonzero(events >= PREPARATION)
         counts = np.bincount(events[events >= 0], minlength=len(log.steps)).tolist()
@@ -48,9 +50,9 @@ class History:
         switches = [at for at in log.vpe_events if log.events[at] == SWITCH]
         for at, stop in pairwise([*switches, len(events)]):
             self.vpes[at:stop] = log.details[at]
-        self.busy = {unit.name: 0 for unit in vpe.units}
         in_use = sorted({log.details[at] for at in switches}) or [0]
-        self.busy_by_vpe = {number: dict(self.busy) for number in in_use}
+        self.busy_by_vpe = {number: dict.fromkeys(self.units[number], 0) for number in in_use}
+        self.busy = {unit: 0 for number in in_use for unit in self.units[number]}
         words = np.bincount(self.vpes[self.words], minlength=len(self.hosts)).tolist()
         self.energy_pj = float(sum(n * h.issue_pj for n, h in zip(words, self.hosts, strict=True)))
         for at in np.flatnonzero(events == HOST_WORK).tolist():
@@ -68,7 +70,7 @@ class History:
         return [
             lane
             for n in self.busy_by_vpe
-            for lane in (self._host_lane(n), *(self._unit_lane(n, u.name) for u in self.vpe.units))
+            for lane in (self._host_lane(n), *(self._unit_lane(n, u) for u in self.units[n]))
         ]
 
     def title(self, vpe: int, unit: str) -> str:

@@ -109,7 +109,7 @@ class Listing(Sequence[Issued]):
         issued = partial(Issued, number, pops=pops, pushes=pushes, vpe=int(history.vpes[at]))
         name, operands, register = spelt(history.log, at)
         if event == PREPARATION and own:
-            return issued(name, {}, history.vpe.units[own.unit].name, end, end, Origin())
+            return issued(name, {}, history.units[history.vpes[at]][own.unit], end, end, Origin())
         if event == PREPARATION:
             start = end - history.hosts[history.vpes[at]].issue_cycles
             return issued(name, operands, HOST, start, end, origin, register=register)

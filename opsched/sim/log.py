@@ -53,6 +53,12 @@ class Log:
     def end_block(self, values: list[int]) -> None:
         self.block_ends.append((len(self.events), values))
 
+    def stretches(self) -> list[tuple[int, range]]:
+        """The runs of events on one vPE, each with its number."""
+        switches = [at for at in self.vpe_events if self.events[at] == SWITCH]
+        runs = map(range, [0, *switches], [*switches, len(self.events)])
+        return list(zip([0, *(self.details[at] for at in switches)], runs, strict=True))
+
     def word_at(self, at: int) -> int:
         """How many words came before an event."""
         return sum(event >= PREPARATION for event in self.events[:at])

@@ -5,10 +5,10 @@ from collections import Counter, defaultdict, deque
 from collections.abc import Iterator, Mapping, Sequence
 
 from opsched.errors import Error
-from opsched.sim.handshakes import FINISH, ISSUE, Handshake, handshakes, turns
+from opsched.sim.handshakes import FINISH, ISSUE, Handshake, by_kind, handshakes, turns
 from opsched.sim.log import FENCE, WAIT, Log
 from opsched.sim.steps import Step
-from opsched.vdevice import VPE, Queue
+from opsched.vdevice import VPE, Queue, VDevice
 from opsched.vdevice.dram import HOST_ADDRESSES
 
 _DRAM = HOST_ADDRESSES.stop
@@ -22,13 +22,18 @@ Clock = Sequence[int]
 last whose results are sure to be written, which matters for those with a latency."""
 
 
-def check_units(log: Log, vpe: VPE) -> None:
+def check_units(log: Log, device: VDevice) -> None:
     """Raises an Error for a race, a deadlock, or a token that is left at a fence."""
+    for vpe, runs in by_kind(log, device).items():
+        _check_kind(log, vpe, runs)
+
+
+def _check_kind(log: Log, vpe: VPE, runs: Sequence[range]) -> None:
     in_dram = not vpe.orders_dram and _may_meet_in_dram(log.steps)
     if vpe.sync is None and not in_dram:
         return
-    known = handshakes(log, vpe)
-    for part in _between_fences(log):
+    known = handshakes(log, vpe, runs)
+    for part in (part for run in runs for part in _between_fences(log, run)):
         spans = _in_dram(log, known, part) if in_dram else {}
         for at in part if vpe.sync is not None else ():
             if log.events[at] >= 0:
@@ -41,9 +46,9 @@ def check_units(log: Log, vpe: VPE) -> None:
             _check_empty(log, known, part)
 
 
-def _between_fences(log: Log) -> Iterator[range]:
-    ends = [at + 1 for at, event in enumerate(log.events) if event == FENCE]
-    return map(range, [0, *ends], ends)
+def _between_fences(log: Log, run: range) -> Iterator[range]:
+    ends = [at + 1 for at in run if log.events[at] == FENCE]
+    return map(range, [run.start, *ends], ends)
 
 
 def _may_meet_in_dram(steps: Sequence[Step]) -> bool:

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from opsched.sim.channels import Channel
-from opsched.sim.handshakes import ISSUE, START, Handshake, handshakes, turns
+from opsched.sim.handshakes import ISSUE, START, Handshake, by_kind, handshakes, turns
 from opsched.sim.log import (
     AWAIT,
     EVERY_VPE,
@@ -47,7 +47,9 @@ def timing(log: Log, device: VDevice) -> Timing:
     vpe = device.vpes[0]
     costs = vpe.host
     work = sum(d for event, d in zip(log.events, log.details, strict=True) if event == HOST_WORK)
-    known = {} if vpe.sync is None else handshakes(log, vpe)
+    known: dict[int, Handshake] = {}
+    for own, runs in by_kind(log, device).items():
+        known |= {} if own.sync is None else handshakes(log, own, runs)
     run = _Run(log, device, known, host_is_free=False)
     # Host work while the device is idle only delays all that follows.
     free = run.cycles - work * costs.element_cycles

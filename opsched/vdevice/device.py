@@ -414,7 +414,8 @@ class VDevice:
     @property
     def dram_alignment(self) -> int:
         """Bytes. Every array in the host's memory starts on such a boundary."""
-        operands = (o for item in self.instructions.values() for o in item.operands)
+        owners = dict.fromkeys(self.vpes) or [self.processor]
+        operands = (o for owner in owners for item in owner.instructions for o in item.operands)
         return math.lcm(ALIGNMENT, *(o.alignment for o in operands if DRAM in o.memories))
 
     @property
