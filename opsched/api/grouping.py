@@ -1,7 +1,9 @@
 """A function's op-blocks as they are now grouped, with their handles."""
 
+import copy
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
+from typing import Self
 
 from opsched.api.schedule import OpSchedule
 from opsched.dsl.names import unfenced
@@ -36,6 +38,12 @@ class Grouping:
         own = {symid: n for n, block in enumerate(described) for symid in block.symids}
         own |= {s: n for n, handle in self.handles.items() for s in handle.initial.by_id}
         self.positions = own | {a: own[b] for a, b in function.absorbed.items() if b in own}
+
+    def unscheduled(self) -> Self:
+        """The same op-blocks, with new handles."""
+        other = copy.copy(self)
+        other._take(self.function, {})
+        return other
 
     def locate(self, symid: object) -> tuple[OpSchedule, str]:
         """The handle and the id of the stage that was defined to hold a tensor."""

@@ -2,16 +2,19 @@
 
 from __future__ import annotations
 
+import copy
 import os
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Self
 
 from opsched import vdevice
 from opsched.api.executable import Executable
 from opsched.api.grouping import Grouping
 from opsched.api.schedule import OpSchedule, users_line
+from opsched.auto.picking import unscheduled
+from opsched.auto.plain import plain_schedule
 from opsched.collector import rare_collection
 from opsched.dsl.names import unfenced
 from opsched.dsl.tensor import Tensor
@@ -225,6 +228,19 @@ class Module:
         module._aliases.update(self._aliases)
         for name, other in others:
             module.add_function(name, *other.given)
+        return module
+
+    def plain(self) -> Self:
+        """A copy with the plain schedule, as a baseline. Its op-blocks and their places are these.
+
+        Every stage is stored, in plain loops. A device takes one instruction's tile at a time.
+        """
+        module, line = copy.copy(self), users_line()
+        module._groupings = {name: own.unscheduled() for name, own in self._groupings.items()}
+        for name, grouping in module._groupings.items():
+            for n, handle in grouping.handles.items():
+                placed = unscheduled(handle.initial, self._groupings[name].handles[n].state)
+                handle.state = plain_schedule(replace(placed, picks=()), line)
         return module
 
     def save(self, path: str | os.PathLike[str]) -> None:

@@ -8,9 +8,11 @@ from functools import cache, cached_property, lru_cache
 from opsched.auto.devices.matrix_unit import MatrixUnit, has_pitch, matrix_unit
 from opsched.dsl import dtypes
 from opsched.dsl import index as ix
-from opsched.dsl.arithmetic import TRUE
+from opsched.dsl.arithmetic import TRUE, cast
 from opsched.dsl.expr import Load, loads_in
 from opsched.dsl.index import Index, Var
+from opsched.dsl.interpreter import Interpreter
+from opsched.dsl.points import Points
 from opsched.vdevice.device import VDevice
 from opsched.vdevice.instruction import DRAM, Instruction
 from opsched.vdevice.routes import routes_of
@@ -28,11 +30,12 @@ class Hop:
 
 @dataclass(frozen=True, slots=True)
 class Calls:
-    """So many instructions, which each keep their unit for `cycles`."""
+    """So many instructions, which each keep their unit for `cycles` and take `energy` pJ."""
 
     count: int
     cycles: int
     latency: int
+    energy: float
 
 
 class Machine:
@@ -125,14 +128,24 @@ def calls(instruction: Instruction, dtype: str, rows: int, groups: int, run: int
         wanted, count = [rows * groups, run][-len(dims) :], 1
     extents = {dim: int(min(size, dim.high)) for dim, size in zip(dims, wanted, strict=True)}
     count *= math.prod(math.ceil(n / min(n, dim.high)) for dim, n in zip(dims, wanted, strict=True))
-    return Calls(count, *timing(instruction, extents))
+    return Calls(count, *costs(instruction, extents))
 
 
-def timing(instruction: Instruction, extents: Mapping[Index, int]) -> tuple[int, int]:
-    """Its cycles and its latency, when its dimensions have these extents."""
-    values: dict[Var, Index] = {
-        var: ix.as_index(extents.get(var, int(max(var.low, 1)))) for var in instruction.parameters
-    }
+def costs(instruction: Instruction, extents: Mapping[Index, int]) -> tuple[int, int, float]:
+    """Its cycles, its latency and its energy, when its dimensions have these extents."""
+    given = (extents.get(var, int(max(var.low, 1))) for var in instruction.parameters)
+    return _costs(instruction, tuple(given))
+
+
+@lru_cache(maxsize=1 << 16)
+def _costs(instruction: Instruction, arguments: tuple[int, ...]) -> tuple[int, int, float]:
+    sizes = dict(zip(instruction.parameters, arguments, strict=True))
+    values: dict[Var, Index] = {var: ix.as_index(size) for var, size in sizes.items()}
     formulas = instruction.duration, instruction.delay
     cycles, latency = (int(ix.substitute_index(formula, values)) for formula in formulas)
-    return cycles, latency
+    return cycles, latency, float(_energy(instruction)(Points(sizes), {})[0])
+
+
+@lru_cache(maxsize=1024)
+def _energy(instruction: Instruction) -> Interpreter:
+    return Interpreter([cast(instruction.energy_pj, "float64")])

@@ -11,7 +11,7 @@ from opsched.auto.devices.operators import choose_operators
 from opsched.auto.devices.pipelines import Pipeline, pipeline_of
 from opsched.auto.devices.rewriting import as_matrices, blocked_stages, find_layers
 from opsched.auto.devices.tiles import schedule_pipeline
-from opsched.auto.devices.tiling import Tiling, best_tilings, opened_tiling
+from opsched.auto.devices.tiling import Tiling, best_tilings, opened_tiling, plain_tiling
 from opsched.auto.inlining import constants, to_inline
 from opsched.auto.writer import Writer
 from opsched.dsl.expr import Const, Load, Select, loads_in
@@ -47,45 +47,55 @@ def offload(schedule: Schedule, line: str = "") -> Offload:
     return _decided[schedule]
 
 
-def _offload(schedule: Schedule, line: str) -> Offload:
+def plain_offload(schedule: Schedule, line: str) -> Offload:
+    """The same placement, with every stage stored and one instruction's tile at a time."""
+    return _offload(schedule, line, plain=True)
+
+
+def _offload(schedule: Schedule, line: str, *, plain: bool = False) -> Offload:
+    on_host = partial(_on_host, schedule, line, plain=plain)
     if schedule.is_on_host:
-        return _on_host(schedule, line, 'place("host") was called')
+        return on_host('place("host") was called')
     if schedule.device.unconstrained:
-        return _on_host(schedule, line, "the device has no instructions of its own")
+        return on_host("the device has no instructions of its own")
     last = schedule.stages[-1].id
     if not Writer(schedule, line).choose(last, "device", "operator", "placement", True):
-        return _on_host(schedule, line, "the host was chosen for it")
-    if (found := _with_operators(schedule, line)) is not None:
+        return on_host("the host was chosen for it")
+    if (found := _with_operators(schedule, line, plain=plain)) is not None:
         return found
     layers, reasons = find_layers(schedule)
     blocked = as_matrices(schedule, line) if layers else schedule
     if not blocked_stages(blocked):
-        return _on_host(
-            schedule, line, next(iter(reasons.values()), "it has nothing to compute in a call")
-        )
+        return on_host(next(iter(reasons.values()), "it has nothing to compute in a call"))
     problem = "no tile of it fits the memories"
     for attempt in range(_ATTEMPTS):
         try:
-            found = with_tilings(blocked, partial(_choice, attempt), line)
+            found = with_tilings(
+                blocked,
+                partial(_plain_choice if plain else _choice, attempt),
+                line,
+                inline=not plain,
+            )
             _try_lowering(found)
         except ScheduleError as error:
             problem = problem if attempt else _summary(error)
         else:
             left = (why for t, why in reasons.items() if schedule.producers[t].definition.combiner)
             return replace(found, reason="; but ".join([found.reason, *islice(left, 1)]))
-    return _on_host(schedule, line, problem)
+    return on_host(problem)
 
 
-def _with_operators(schedule: Schedule, line: str) -> Offload | None:
+def _with_operators(schedule: Schedule, line: str, *, plain: bool) -> Offload | None:
     writer = Writer(schedule, line)
     names, stored = choose_operators(writer)
     if not names:
         return None
-    _inline(writer, stored)
+    if not plain:
+        _inline(writer, stored)
     try:
         _lower(writer.schedule)
     except ScheduleError as error:
-        return _on_host(schedule, line, _summary(error))
+        return _on_host(schedule, line, _summary(error), plain=plain)
     return Offload(writer.schedule, f"it runs as {', '.join(dict.fromkeys(names))}")
 
 
@@ -127,8 +137,14 @@ def _choice(attempt: int, pipeline: Pipeline) -> Tiling:
     return ranked[-1]
 
 
+def _plain_choice(attempt: int, pipeline: Pipeline) -> Tiling:
+    if (tiling := plain_tiling(pipeline)) is None:
+        raise ScheduleError("no tile of it fits the memories")
+    return replace(tiling, rows=max(tiling.rows >> attempt, 1))
+
+
 def with_tilings(
-    blocked: Schedule, choose: Callable[[Pipeline], Tiling], line: str = ""
+    blocked: Schedule, choose: Callable[[Pipeline], Tiling], line: str = "", *, inline: bool = True
 ) -> Offload:
     """The steps for a block whose products are laid out, with a tiling of the caller's choice."""
     writer, stages = Writer(blocked, line), blocked_stages(blocked)
@@ -136,7 +152,8 @@ def with_tilings(
     read = (
         tensor for stage in stages.values() for tensor in (*stage.input_tensors, *stage.outputs)
     )
-    _inline(writer, {blocked.producers[t].id for t in read if t in blocked.producers})
+    if inline:
+        _inline(writer, {blocked.producers[t].id for t in read if t in blocked.producers})
     pipelines, tilings = [], []
     for stage in stages.values():
         if stage.memory == DRAM:
@@ -150,9 +167,10 @@ def with_tilings(
     )
 
 
-def _on_host(schedule: Schedule, line: str, reason: str) -> Offload:
+def _on_host(schedule: Schedule, line: str, reason: str, *, plain: bool) -> Offload:
     writer = Writer(schedule, line)
-    _inline(writer, set())
+    if not plain:
+        _inline(writer, set())
     return Offload(writer.schedule, reason)
 
 

@@ -2,15 +2,16 @@
 
 import math
 import operator
+from bisect import bisect_left
 from collections import Counter, defaultdict
 from dataclasses import dataclass, replace
-from functools import lru_cache, partial
+from functools import cached_property, lru_cache, partial
 from itertools import permutations, product
 from typing import Literal
 
 from opsched.auto.choices import Forecast
 from opsched.auto.devices.blocking import TAP
-from opsched.auto.devices.machine import Calls, calls, timing
+from opsched.auto.devices.machine import Calls, calls, costs
 from opsched.auto.devices.matrix_unit import INSIDE, MatrixUnit, has_pitch
 from opsched.auto.devices.pipelines import Part, Pipeline
 from opsched.auto.writer import Options, Writer
@@ -68,17 +69,17 @@ class Tiling:
 def best_tilings(pipeline: Pipeline) -> list[Tiling]:
     """Some that fit the memories, fastest first. Each form climbs from the smallest tile."""
     sizes = [_sizes(pipeline, letter) for letter in "mnk"]
-    costs: dict[Tiling, float] = {}
+    known: dict[Tiling, float] = {}
 
     def cost(form: Tiling, point: tuple[int, ...]) -> float:
         if not all(0 <= n < len(own) for n, own in zip(point, sizes, strict=True)):
             return math.inf
         rows, columns, depth = (own[n] for n, own in zip(point, sizes, strict=True))
         tiling = replace(form, rows=rows, columns=columns, depth=depth)
-        if tiling not in costs:
+        if tiling not in known:
             model = Model(pipeline, tiling)
-            costs[tiling] = model.cost() if model.fits() else math.inf
-        return costs[tiling]
+            known[tiling] = model.cost() if model.fits() else math.inf
+        return known[tiling]
 
     def climb(form: Tiling) -> None:
         point: tuple[int, ...] = (0, 0, 0)
@@ -94,11 +95,11 @@ def best_tilings(pipeline: Pipeline) -> list[Tiling]:
     forms = [Tiling(1, 1, 1, *form) for form in product("nm", (False, True)[: 1 + multiplies])]
     for form in forms:
         climb(form)
-    first = min(costs, key=costs.__getitem__)
-    for form in forms if math.isinf(costs[first]) else [first]:
+    first = min(known, key=known.__getitem__)
+    for form in forms if math.isinf(known[first]) else [first]:
         for ahead in (1, 0):
             climb(replace(form, ahead=ahead))
-    return sorted((tiling for tiling in costs if costs[tiling] < math.inf), key=costs.__getitem__)
+    return sorted((tiling for tiling in known if known[tiling] < math.inf), key=known.__getitem__)
 
 
 def opened_tiling(writer: Writer, symid: str, pipeline: Pipeline, tiling: Tiling) -> Tiling:
@@ -117,9 +118,34 @@ def opened_tiling(writer: Writer, symid: str, pipeline: Pipeline, tiling: Tiling
 
     def forecast(own: Tiling) -> Forecast | None:
         model = Model(pipeline, own)
-        return Forecast(model.cost()) if model.fits() else None
+        if not model.fits():
+            return None
+        return Forecast(model.cycles(), model.energy() or 1.0, model.on_chip_bytes())
 
     return writer.opened(symid, "device tiles", tiling, options, forecast)
+
+
+def plain_tiling(pipeline: Pipeline) -> Tiling | None:
+    """One block at a time, and no second buffers. Where an instruction's size is no fixed block,
+    the tile is the most that one takes, with as many rows as fit."""
+    extents, unit = dict(pipeline.extents), pipeline.unit
+    most = {
+        c: extents[c]
+        if unit is None
+        else 1
+        if unit.most[inner] > 1
+        else min(unit.most[c], extents[c])
+        for c, inner in INSIDE.items()
+    }
+
+    def overflows(rows: int) -> bool:
+        return not Model(pipeline, Tiling(rows, most["n"], most["k"], "m", ahead=0)).fits()
+
+    while overflows(1) and most["n"] * most["k"] > 1:
+        wider = max("nk", key=most.__getitem__)
+        most[wider] = math.ceil(most[wider] / 2)
+    rows = bisect_left(range(1, most["m"] + 1), True, key=overflows)
+    return Tiling(rows, most["n"], most["k"], "m", ahead=0) if rows else None
 
 
 def _sizes(pipeline: Pipeline, letter: str) -> list[int]:
@@ -135,8 +161,23 @@ def _sizes(pipeline: Pipeline, letter: str) -> list[int]:
     return sorted({min(size, extent) for size in (*finer, *(size * grain for size in sizes))})
 
 
+@dataclass(frozen=True, slots=True)
+class _Work:
+    """A part is `made` so many times. Edges leave a `share` of that."""
+
+    part: Part
+    site: Site
+    made: Calls
+    repeats: int
+    share: float
+
+    @property
+    def words(self) -> int:
+        return self.made.count * max(len(self.part.instruction.words), 1) * self.repeats
+
+
 class Model:
-    """What a tiling needs of each memory, and about how many cycles it takes."""
+    """What a tiling needs of each memory, and about what it takes in cycles and energy."""
 
     def __init__(self, pipeline: Pipeline, tiling: Tiling) -> None:
         self.pipeline, self.tiling, self.machine = pipeline, tiling, pipeline.machine
@@ -152,7 +193,14 @@ class Model:
         return math.prod(map(self.extents(part).__getitem__, part.order))
 
     def fits(self) -> bool:
-        """Only the parts of the tail share bytes, since all others run at once."""
+        memories = self.pipeline.machine.device.memories
+        return all(size <= memories[name].size for name, size in self.needs().items())
+
+    def on_chip_bytes(self) -> int:
+        return self.needs().total()
+
+    def needs(self) -> Counter[str]:
+        """Bytes by memory. Only the parts of the tail share them, since all others run at once."""
         parts, memories = self.pipeline.parts, self.machine.device.memories
         fixed: Counter[str] = Counter()
         passing: list[tuple[str, int, range]] = []
@@ -165,11 +213,11 @@ class Model:
                     passing.append((part.memory, size, range(n, last + 1)))
                 else:
                     fixed[part.memory] += size << self.tiling.is_doubled(part, self.pipeline)
-        return all(size <= memories[name].size for name, size in fixed.items()) and all(
-            fixed[name] + sum(size for m, size, life in passing if m == name and own[0] in life)
-            <= memories[name].size
-            for name, _, own in passing
-        )
+        peaks: Counter[str] = Counter()
+        for name, _, own in passing:
+            live = sum(size for memory, size, life in passing if memory == name and own[0] in life)
+            peaks[name] = max(peaks[name], live)
+        return fixed + peaks
 
     def calls(self, part: Part) -> Calls:
         """Each time that it is made, and for a product at each step."""
@@ -191,37 +239,63 @@ class Model:
             sizes |= {"m": sizes["m"] * sizes["n"], "n": 1, "k": 1}
         extents = {axis.extent: min(sizes[c], most[c]) for c, axis in unit.axes.items()}
         counts = {c: math.ceil(sizes[c] / most[c]) for c in "mnk"}
-        cycles, latency = timing(unit.instruction, extents)
+        cycles, latency, energy = costs(unit.instruction, extents)
         for form in self.machine.vpe.instructions:
             if form.keeps == (unit.instruction, unit.right.operand.name):
-                kept = timing(form, extents)[0]
+                kept, _, spent = costs(form, extents)
+                energy = spent + (energy - spent) / counts["m"]
                 cycles = kept + math.ceil((cycles - kept) / counts["m"])
-        return Calls(math.prod(counts.values()), cycles, latency)
+        return Calls(math.prod(counts.values()), cycles, latency, energy)
 
-    def cost(self) -> float:
-        """Units overlap, but the host stops issuing while a queue is full."""
-        tiling, counts, vpe = self.tiling, self.counts, self.machine.vpe
+    @cached_property
+    def work(self) -> list[_Work]:
+        counts, found = self.counts, []
         tiles, steps = counts["m"] * counts["n"], counts["k"] * counts[TAP]
-        repeats = {"step": tiles * steps, "tile": tiles, "outer": counts[tiling.outer], "root": 1}
-        busy: dict[str, float] = defaultdict(float)
-        queued: Counter[str] = Counter()
-        serial: Counter[str] = Counter()
-        array = self.pipeline.array
-        traffic = step = cover = stall = 0.0
+        repeats = {
+            "step": tiles * steps,
+            "tile": tiles,
+            "outer": counts[self.tiling.outer],
+            "root": 1,
+        }
         for part in self.pipeline.parts:
-            made, unit = self.calls(part), vpe.unit_of(part.instruction)
-            site = "step" if part.role == "product" else tiling.site(part)
-            cycles = made.count * made.cycles
+            site = "step" if part.role == "product" else self.tiling.site(part)
             share = math.prod(
                 self.whole[c] / (counts[c] * self.tile[c])
                 for c in "mnk"
                 if c in part.order or (c == "k" and part.role == "product")
             )
-            busy[unit.name] += cycles * repeats[site] * share
-            words = max(len(part.instruction.words), 1)
-            busy[""] += made.count * words * vpe.host.issue_cycles * repeats[site]
-            if DRAM in (part.memory, *(o.memories[0] for o in part.instruction.sources)):
-                traffic += cycles * repeats[site] * share
+            found.append(_Work(part, site, self.calls(part), repeats[site], share))
+        return found
+
+    def energy(self) -> float:
+        """In pJ."""
+        spent = sum(w.made.count * w.made.energy * w.repeats * w.share for w in self.work)
+        return spent + sum(w.words for w in self.work) * self.machine.vpe.host.issue_pj
+
+    def cost(self) -> float:
+        """What the default has least of."""
+        traffic = sum(
+            w.made.count * w.made.cycles * w.repeats * w.share
+            for w in self.work
+            if DRAM in (w.part.memory, *(o.memories[0] for o in w.part.instruction.sources))
+        )
+        issuing = sum(w.words for w in self.work) * self.machine.vpe.host.issue_cycles
+        return self.cycles() + _DRAM_WEIGHT * traffic + _ISSUE_WEIGHT * issuing
+
+    def cycles(self) -> float:
+        """Units overlap, but the host stops issuing while a queue is full."""
+        tiling, counts, vpe = self.tiling, self.counts, self.machine.vpe
+        tiles, steps = counts["m"] * counts["n"], counts["k"] * counts[TAP]
+        busy: dict[str, float] = defaultdict(float)
+        queued: Counter[str] = Counter()
+        serial: Counter[str] = Counter()
+        array = self.pipeline.array
+        step = cover = stall = 0.0
+        for work in self.work:
+            part, site, made = work.part, work.site, work.made
+            unit, cycles = vpe.unit_of(part.instruction), made.count * made.cycles
+            busy[unit.name] += cycles * work.repeats * work.share
+            busy[""] += work.words * vpe.host.issue_cycles
             if part.role == "product":
                 step, cover = cycles, min(made.count, unit.queue) * made.cycles
             elif site == "step" and tiling.is_doubled(part, self.pipeline):
@@ -238,7 +312,5 @@ class Model:
         restarts = counts[tiling.outer] if tiling.held else 1
         waits += (serial["outer"] + serial["fill"] + serial["tail"]) * restarts
         if array is None or not step:
-            time = max(busy.values()) + serial["tail"] * (1 if tiling.ahead == 2 else tiles / 2)
-        else:
-            time = max(busy[array] + waits, *busy.values())
-        return time + _DRAM_WEIGHT * traffic + _ISSUE_WEIGHT * busy[""]
+            return max(busy.values()) + serial["tail"] * (1 if tiling.ahead == 2 else tiles / 2)
+        return max(busy[array] + waits, *busy.values())
