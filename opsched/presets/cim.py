@@ -36,7 +36,7 @@ MOST_ARRAYS = 16
 
 SHAPE, SIZES, LOAD, STORE, SCATTER, GATHER, SEND, WRITE, PRODUCT, VECTOR = range(10)
 
-DRAM_BYTES, BUS_BYTES, LINK_BYTES = 16, 64, 32  # in a cycle
+BUS_BYTES, LINK_BYTES = 64, 32  # in a cycle
 DRAM_LATENCY, BUS_LATENCY, LINK_LATENCY, ARRAY_LATENCY = 40, 4, 8, 6
 DRAM_PJ, L2_PJ, L1_PJ, LINK_PJ = 100, 2, 0.5, 1  # for a byte
 LANE_PJ = 1
@@ -88,6 +88,7 @@ def cim(
     write_cycles: int = 128,
     write_pj: float = 200.0,
     queue: int = 16,
+    dram_bytes_per_cycle: int = 16,
 ) -> VDevice:
     """An array has `rows` of `columns` bytes. A row takes `write_cycles`, and a byte `write_pj`."""
     for name, value, least, most in (
@@ -99,6 +100,7 @@ def cim(
         ("lanes", lanes, 1, 4096),
         ("write_cycles", write_cycles, 1, 10**6),
         ("write_pj", write_pj, 0, 10**6),
+        ("dram_bytes_per_cycle", dram_bytes_per_cycle, 1, 10**6),
     ):
         if not least <= value <= most:
             raise ShapeError(f"cim needs {name} from {least:,} to {most:,}, not {value}")
@@ -112,9 +114,10 @@ def cim(
             for n, name in enumerate(cells)
         ),
     ]
+    dram = dram_bytes_per_cycle, DRAM_LATENCY, DRAM_PJ + L2_PJ
     instructions = [
-        _move("load", LOAD, [(DRAM, "l2")], DRAM_BYTES, DRAM_LATENCY, DRAM_PJ + L2_PJ),
-        _move("store", STORE, [("l2", DRAM)], DRAM_BYTES, DRAM_LATENCY, DRAM_PJ + L2_PJ),
+        _move("load", LOAD, [(DRAM, "l2")], *dram),
+        _move("store", STORE, [("l2", DRAM)], *dram),
         _move("scatter", SCATTER, [("l2", m) for m in l1], BUS_BYTES, BUS_LATENCY, L2_PJ + L1_PJ),
         _move("gather", GATHER, [(m, "l2") for m in l1], BUS_BYTES, BUS_LATENCY, L2_PJ + L1_PJ),
     ]

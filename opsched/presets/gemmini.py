@@ -22,25 +22,29 @@ IN_ACCUMULATOR, ADD, RAW = 4, 2, 1
 ONE = 0x3F800000
 NO_TILE = [Field(DIM, 48, 16), Field(DIM, 32, 16), Field(0xFFFFFFFF, 0, 32)]
 
-BUS_BYTES, DRAM_LATENCY = 16, 30
+DRAM_LATENCY = 30
 HOST = HostCosts(issue_cycles=2, fence_cycles=10, element_cycles=2, issue_pj=20, element_pj=20)
 MAC_PJ, CHIP_BYTE_PJ, DRAM_BYTE_PJ = 0.25, 1, 100
 
 
-def gemmini(scratchpad_rows: int = 16_384, accumulator_rows: int = 1_024) -> VDevice:
+def gemmini(
+    scratchpad_rows: int = 16_384, accumulator_rows: int = 1_024, dram_bytes_per_cycle: int = 16
+) -> VDevice:
     rows = {SCRATCHPAD: scratchpad_rows, ACCUMULATOR: accumulator_rows}
     if not all(DIM <= count <= 1 << ROW_BITS for count in rows.values()):
         raise ShapeError(f"gemmini's memories have {DIM} to {1 << ROW_BITS} rows, not {rows}")
+    if (bus := dram_bytes_per_cycle) < 1:
+        raise ShapeError(f"gemmini needs dram_bytes_per_cycle of at least 1, not {bus}")
     memories = [
         Memory(name, BASES[name], count * ROW_BYTES[name], ROW_BYTES[name], row=ROW_BYTES[name])
         for name, count in rows.items()
     ]
     instructions = [
-        _wide_load(),
-        _load("mvin", 0, "int8", SCRATCHPAD, lambda x, _: x),
-        _zeros(),
+        _wide_load(bus),
+        _load(bus, "mvin", 0, "int8", SCRATCHPAD, lambda x, _: x),
+        _zeros(bus),
         *(
-            _load(name + "_add" * adds, slot, dtype, ACCUMULATOR, value, adds=adds)
+            _load(bus, name + "_add" * adds, slot, dtype, ACCUMULATOR, value, adds=adds)
             for name, slot, dtype, value in (
                 ("mvin_widen", 0, "int8", lambda x, _: x.astype("int32")),
                 ("mvin_scale", 1, "int8", lambda x, s: requantize(x, s).astype("int32")),
@@ -48,10 +52,12 @@ def gemmini(scratchpad_rows: int = 16_384, accumulator_rows: int = 1_024) -> VDe
             )
             for adds in (False, True)
         ),
-        _store("mvout", SCRATCHPAD, lambda x, _: x),
-        _store("mvout_int32", ACCUMULATOR, lambda x, _: x, flags=RAW),
-        _store("mvout_scale", ACCUMULATOR, requantize),
-        _store("mvout_relu", ACCUMULATOR, lambda x, s: dsl.max(requantize(x, s), 0), relu=True),
+        _store(bus, "mvout", SCRATCHPAD, lambda x, _: x),
+        _store(bus, "mvout_int32", ACCUMULATOR, lambda x, _: x, flags=RAW),
+        _store(bus, "mvout_scale", ACCUMULATOR, requantize),
+        _store(
+            bus, "mvout_relu", ACCUMULATOR, lambda x, s: dsl.max(requantize(x, s), 0), relu=True
+        ),
         *_products(),
     ]
     units = [Unit("load", queue=8), Unit("execute", queue=16), Unit("store", queue=4)]
@@ -121,6 +127,7 @@ def _config_load(
 
 
 def _transfer(
+    bus: int,
     name: str,
     unit: str,
     dst: Operand,
@@ -136,24 +143,24 @@ def _transfer(
         encoding=words,
         family="dma_copy",
         unit=unit,
-        cycles=dsl.max(rows, dsl.ceildiv(moved, BUS_BYTES)),
+        cycles=dsl.max(rows, dsl.ceildiv(moved, bus)),
         latency=DRAM_LATENCY,
         energy_pj=moved * (DRAM_BYTE_PJ * len(inputs) + CHIP_BYTE_PJ),
     )
 
 
 def _load(
-    name: str, slot: int, dtype: str, memory: str, value: Value, *, adds: bool = False
+    bus: int, name: str, slot: int, dtype: str, memory: str, value: Value, *, adds: bool = False
 ) -> Instruction:
     source, target, scale = _copy(dtype, value, adds=adds)
     (rows, cols), (stride, size) = source.dims, _stride(source)
     src, dst = Operand(source, strides=(stride, 1)), _on_chip(target, memory)
     config = _config_load(slot, stride * size, scale, narrow=size == 1)
     move = Word(MVIN[slot], [Field(src.address)], _tile(dst, rows, cols, ADD * adds))
-    return _transfer(name, "load", dst, [src], [config, move], rows, rows * cols * size)
+    return _transfer(bus, name, "load", dst, [src], [config, move], rows, rows * cols * size)
 
 
-def _wide_load() -> Instruction:
+def _wide_load(bus: int) -> Instruction:
     """Up to 64 bytes of each row at once. Each group of 16 lands `block` rows after the last."""
     rows, groups = _side("rows"), dsl.var("groups", min=2, max=4)
     source = dsl.placeholder((rows, groups, DIM), "int8", name="src")
@@ -163,21 +170,21 @@ def _wide_load() -> Instruction:
     dst = _on_chip(target, SCRATCHPAD, (DIM, block * DIM, 1))
     move = Word(MVIN[0], [Field(src.address)], _tile(dst, rows, groups * DIM))
     words = [_config_load(0, stride, block=block), move]
-    return _transfer("mvin_wide", "load", dst, [src], words, rows, rows * groups * DIM)
+    return _transfer(bus, "mvin_wide", "load", dst, [src], words, rows, rows * groups * DIM)
 
 
-def _zeros() -> Instruction:
+def _zeros(bus: int) -> Instruction:
     """A load from address 0 reads nothing."""
     rows, cols = _side("rows"), _side("cols")
     dst = _on_chip(
         dsl.compute((rows, cols), lambda i, j: dsl.const(0, "int8"), name="dst"), SCRATCHPAD
     )
     words = [_config_load(2, 0), Word(MVIN[2], [], _tile(dst, rows, cols))]
-    return _transfer("mvin_zeros", "load", dst, [], words, rows, rows * cols)
+    return _transfer(bus, "mvin_zeros", "load", dst, [], words, rows, rows * cols)
 
 
 def _store(
-    name: str, memory: str, value: Value, *, flags: int = 0, relu: bool = False
+    bus: int, name: str, memory: str, value: Value, *, flags: int = 0, relu: bool = False
 ) -> Instruction:
     source, target, scale = _copy("int8" if memory == SCRATCHPAD else "int32", value)
     (rows, cols), (stride, size) = source.dims, _stride(target)
@@ -187,7 +194,7 @@ def _store(
         CONFIG, [Field(2, 0, 2), Field(int(relu), 2, 2)], settings, "store", name="config_st"
     )
     move = Word(MVOUT, [Field(dst.address)], _tile(src, rows, cols, flags))
-    return _transfer(name, "store", dst, [src], [config, move], rows, rows * cols * size)
+    return _transfer(bus, name, "store", dst, [src], [config, move], rows, rows * cols * size)
 
 
 def _products() -> list[Instruction]:

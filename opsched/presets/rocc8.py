@@ -6,6 +6,7 @@ Its timing, its energy and what docs/accelerators.md marks as ours are assumptio
 import operator
 from collections.abc import Callable, Sequence
 from itertools import permutations
+from typing import NamedTuple
 
 from opsched import dsl
 from opsched.errors import ShapeError
@@ -54,9 +55,14 @@ VE_OPERATIONS: dict[str, tuple[int, Callable[[dsl.Expr, dsl.Expr], dsl.Expr]]] =
     "shl": (10, lambda x, y: x << (y & 31)),
 }
 
-DRAM_LATENCY = 30
 HOST = HostCosts(issue_cycles=4, fence_cycles=10, element_cycles=2, issue_pj=20, element_pj=20)
 MAC_PJ, LANE_PJ, CHIP_BYTE_PJ, DRAM_BYTE_PJ = 0.25, 1, 1, 100
+
+
+class _Dram(NamedTuple):
+    bytes_per_cycle: int
+    latency: int
+    fenced: bool
 
 
 def rocc8(
@@ -71,11 +77,15 @@ def rocc8(
     fenced: bool = False,
     sync: str = "hardware",
     token_depth: int = 8,
+    dram_bytes_per_cycle: int = 8,
+    dram_latency: int = 30,
+    channels: int = 4,
 ) -> VDevice:
     """`array` is the side of a GEMM block. `fenced` fences before and after every DRAM move.
 
     With a `sync` of "tokens" or "signals" the units have no interlocks, and a queue of
-    `token_depth` joins each of them to each other.
+    `token_depth` joins each of them to each other. The `pes` share up to `channels` to DRAM, and
+    each channel moves `dram_bytes_per_cycle`.
     """
     if array < 4 or array % 4 or lanes < 8 or lanes % 8:
         raise ShapeError(
@@ -84,8 +94,15 @@ def rocc8(
         )
     if sync not in ("hardware", "tokens", "signals"):
         raise ShapeError(f'the sync of rocc8 is "hardware", "tokens" or "signals", not {sync!r}')
-    if pes < 1:
-        raise ShapeError(f"rocc8 needs pes of at least 1, not {pes}")
+    for name, value, least in (
+        ("pes", pes, 1),
+        ("dram_bytes_per_cycle", dram_bytes_per_cycle, 1),
+        ("dram_latency", dram_latency, 0),
+        ("channels", channels, 1),
+    ):
+        if value < least:
+            raise ShapeError(f"rocc8 needs {name} of at least {least}, not {value}")
+    dram = _Dram(dram_bytes_per_cycle, dram_latency, fenced)
     operand_bytes = operand_blocks * array * array
     memories = _memory_map(
         ("input_a", 0x20000000, input_bytes),
@@ -102,8 +119,8 @@ def rocc8(
         for n, name in enumerate(UNITS)
     ]
     instructions = [
-        _load(fenced),
-        _store(fenced),
+        _load(dram),
+        _store(dram),
         _move(),
         *_gemm(array),
         *(_ve(name, lanes, pack) for pack in (False, True) for name in VE_OPERATIONS),
@@ -111,7 +128,12 @@ def rocc8(
     pairs = permutations(range(len(UNITS)), 2)
     queues = None if sync == "hardware" else [_queue(*pair, sync, token_depth) for pair in pairs]
     vpe = VPE(memories, units, instructions, host=HOST, orders_dram=True, sync=queues)
-    shared = Interconnect(channels=min(pes, 4), channel_bytes=8, link_cycles=25, barrier_cycles=50)
+    shared = Interconnect(
+        channels=min(pes, channels),
+        channel_bytes=dram_bytes_per_cycle,
+        link_cycles=25,
+        barrier_cycles=50,
+    )
     return VDevice("rocc8", [vpe] * pes, interconnect=shared)
 
 
@@ -159,30 +181,30 @@ def _write_reg(number: int, register: str, operand: Operand) -> Word:
 
 
 def _dram_move(
-    name: str, dst: Operand, src: Operand, length: dsl.Index, words: list[Word], fenced: bool
+    name: str, dst: Operand, src: Operand, length: dsl.Index, words: list[Word], dram: _Dram
 ) -> Instruction:
     return Instruction(
         name,
         dst,
         [src],
-        encoding=[words[0], Fence(), words[1], Fence()] if fenced else words,
+        encoding=[words[0], Fence(), words[1], Fence()] if dram.fenced else words,
         family="dma_copy",
         unit="dram",
-        cycles=length + DRAM_LATENCY,
+        cycles=dsl.ceildiv(length * 8, dram.bytes_per_cycle) + dram.latency,
         energy_pj=length * 8 * (DRAM_BYTE_PJ + CHIP_BYTE_PJ),
     )
 
 
-def _load(fenced: bool) -> Instruction:
+def _load(dram: _Dram) -> Instruction:
     dst, src, length = _copy([DRAM], INPUTS + MIDS)
     words = [_write_reg(0, "read_address", src), _move_word(dst.address, 0, FROM_DRAM, length)]
-    return _dram_move("load", dst, src, length, words, fenced)
+    return _dram_move("load", dst, src, length, words, dram)
 
 
-def _store(fenced: bool) -> Instruction:
+def _store(dram: _Dram) -> Instruction:
     dst, src, length = _copy(MIDS + OUTS, [DRAM])
     words = [_write_reg(1, "write_address", dst), _move_word(0, src.address, TO_DRAM, length)]
-    return _dram_move("store", dst, src, length, words, fenced)
+    return _dram_move("store", dst, src, length, words, dram)
 
 
 def _move() -> Instruction:
