@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from functools import reduce
+from functools import lru_cache, reduce
 from typing import Any
 
 import numpy as np
@@ -124,7 +124,7 @@ def apply(op: str, args: tuple[Expr, ...], dtype: str) -> Expr:
             )
         assert isinstance(last, Index)
         known = decide(op, last - first, lambda claim: claim.low >= 0)
-        return Apply(op, args, dtype) if known is None else const(known)
+        return Apply(op, args, dtype) if known is None else (FALSE, TRUE)[known]
     if all(isinstance(arg, Const) for arg in args):
         arrays = [arg.array for arg in args if isinstance(arg, Const)]
         return Const(calculate(op, dtype, *arrays).tobytes(), dtype)
@@ -301,17 +301,18 @@ def select(condition: Any, then: Any, otherwise: Any) -> Expr:
 
 
 def all_of(*conditions: Any) -> Expr:
-    return reduce(lambda a, b: binary("and", a, cast(b, "bool")), conditions, as_value(True))
+    return reduce(lambda a, b: binary("and", a, cast(b, "bool")), conditions, as_value(TRUE))
 
 
 def any_of(*conditions: Any) -> Expr:
-    return reduce(lambda a, b: binary("or", a, cast(b, "bool")), conditions, as_value(False))
+    return reduce(lambda a, b: binary("or", a, cast(b, "bool")), conditions, as_value(FALSE))
 
 
+@lru_cache(maxsize=1 << 10)
 def holds(*claims: Index) -> Expr:
     """The condition that every claim is non-negative, written without minus signs."""
     tests = []
-    for claim in claims:
+    for claim in (claim for claim in claims if claim.low < 0):
         below = ix.polynomial({m: -c for m, c in claim.terms if c < 0})
         above = claim + below
         if above.offset < 0 and below.terms:

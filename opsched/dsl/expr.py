@@ -31,7 +31,7 @@ class Array:
 
 class _Interned(type):
     def __call__(cls, *fields: Any) -> Any:
-        return intern((cls, *fields), lambda: type.__call__(cls, *fields))
+        return intern((cls, *fields), type.__call__, cls, *fields)
 
 
 class Node(Expr, metaclass=_Interned):
@@ -147,4 +147,15 @@ def walk(*roots: Expr) -> Iterator[Expr]:
 
 
 def loads_in(*roots: Expr) -> list[Load]:
-    return [expr for expr in walk(*roots) if isinstance(expr, Load)]
+    """In the order of `walk`."""
+    seen: set[Expr] = set()
+    found = []
+    pending = list(reversed(roots))
+    while pending:
+        if isinstance(expr := pending.pop(), Node) and expr not in seen:
+            seen.add(expr)
+            if isinstance(expr, Load):
+                found.append(expr)
+            else:
+                pending += reversed(expr.children)
+    return found

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterable, Iterator
+from functools import lru_cache
 
 from opsched.dsl.index import (
     ZERO,
@@ -33,6 +34,7 @@ def _last_atom(index: Index) -> Atom:
     return index.terms[-1][0][-1]
 
 
+@lru_cache(maxsize=1 << 12)
 def _primitive(index: Index) -> tuple[int, Index]:
     """(g, p) with index = g * p + index.offset and p's coefficients coprime."""
     g = math.gcd(*(c for _, c in index.terms))
@@ -63,7 +65,7 @@ def _consequences(claim: Index) -> Iterator[Index]:
 class Facts:
     """Indices known to be non-negative at some place in a program."""
 
-    __slots__ = ("_about", "_extended", "_known", "_steps", "claims", "simplified")
+    __slots__ = ("_about", "_extended", "_inside", "_known", "_steps", "claims", "simplified")
 
     def __init__(self, claims: Iterable[Index] = ()) -> None:
         self.claims = tuple(claims)
@@ -71,21 +73,30 @@ class Facts:
         self._about: dict[Atom, list[Index]] = {}
         self._known: dict[Index, tuple[Bound, bool]] = {}
         self._extended: dict[tuple[Index, ...], Facts] = {}
+        self._inside: dict[tuple[Index, ...], Facts] = {}
         self._steps = 0
-        for claim in self.claims:
-            self._about.setdefault(_last_atom(claim), []).append(claim)
 
     def assume(self, *claims: Index) -> Facts:
         """These facts, and that each claim is non-negative."""
         # Each pass asks about the same places again, and so finds what the last one proved.
         if claims not in self._extended:
-            merged = dict.fromkeys((*self.claims, *(c for x in claims for c in _consequences(x))))
+            new = [
+                c
+                for claim in claims
+                if claim.low < 0 or not claim.plain
+                for c in _consequences(claim)
+            ]
+            merged = dict.fromkeys((*self.claims, *new)) if new else self.claims
             self._extended[claims] = self if len(merged) == len(self.claims) else Facts(merged)
         return self._extended[claims]
 
     def within(self, var: Var, start: Index, stop: Index) -> Facts:
         """These facts, inside a loop over [start, stop)."""
-        return self.assume(var - start, stop - 1 - var, stop - 1 - start)
+        if (inside := self._inside.get((var, start, stop))) is None:
+            last = stop - 1
+            inside = self.assume(var - start, last - var, last - start)
+            self._inside[var, start, stop] = inside
+        return inside
 
     def proves(self, claim: Index) -> bool:
         """Whether `claim >= 0` is certain."""
@@ -98,8 +109,7 @@ class Facts:
         return self._positive(index)
 
     def equal(self, a: Index, b: Index | int) -> bool:
-        gap = a - b
-        return gap is ZERO or (self.proves(gap) and self.proves(-gap))
+        return a is b or (self.proves(gap := a - b) and self.proves(-gap))
 
     def least(self, index: Index) -> Bound:
         """A constant that index never goes below."""
@@ -108,7 +118,7 @@ class Facts:
 
     def most(self, index: Index) -> Bound:
         """A constant that index never exceeds."""
-        return -self.least(-index)
+        return -self.least(-index) if index.terms else index.offset
 
     def _positive(self, index: Index) -> bool:
         if self._least(index, 1) >= 1:
@@ -121,7 +131,7 @@ class Facts:
 
     def _least(self, index: Index, goal: Bound) -> Bound:
         """A lower bound, which is not improved once it reaches the goal."""
-        if index.low >= goal or index.is_constant:
+        if index.low >= goal or not index.terms:
             return index.low
         g, body = _primitive(index)
         wanted = -floor_bound(index.offset - goal, g)
@@ -149,7 +159,9 @@ class Facts:
             sign = -1
         else:
             return
-        for claim in reversed(self._about.get(atom, ())):
+        if atom not in self._about:
+            self._about[atom] = [c for c in reversed(self.claims) if _last_atom(c) is atom]
+        for claim in self._about[atom]:
             scale = factor_out(claim, atom)[0] * sign
             if scale.is_constant and scale.offset > 0:
                 yield self._scaled(index * scale - claim * weight * sign, scale.offset, goal)

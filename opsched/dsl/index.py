@@ -8,8 +8,9 @@ from __future__ import annotations
 
 import itertools
 import math
+import operator
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import Any, NamedTuple, overload
 
 from opsched.dsl.node import Expr, intern
@@ -30,21 +31,22 @@ class Index(Expr):
     """`offset` plus each term's coefficient times its atoms, known to lie in [`low`, `high`].
 
     `key` orders indices by structure. Sizes come first, then other variables in order of creation,
-    and a derived atom comes after the variables inside it.
+    and a derived atom comes after the variables inside it. It is `plain` if no atom is derived.
     """
 
-    __slots__ = ("_key", "high", "low", "offset", "terms")
+    __slots__ = ("_key", "high", "low", "offset", "plain", "terms")
 
     terms: tuple[tuple[Monomial, int], ...]
     offset: int
     low: Bound
     high: Bound
+    plain: bool
     _key: tuple[Any, ...]
 
     @property
     def key(self) -> tuple[Any, ...]:
         if not self._key:  # most sums are never compared
-            keys = tuple([(_monomial_key(monomial), c) for monomial, c in self.terms])
+            keys = tuple([(_term_key(term), term[1]) for term in self.terms])
             atoms = [atom for monomial, _ in self.terms for atom in monomial]
             order, depth = (max([atom._key[n] for atom in atoms], default=0) for n in (0, 1))
             self._key = order, depth, "+", keys, self.offset
@@ -73,21 +75,27 @@ class Index(Expr):
     @overload
     def __add__(self, other: Expr | float) -> Expr: ...
     def __add__(self, other: Any) -> Expr:
-        return _sum(self, 1, other) if _is_index(other) else Expr.__add__(self, other)
+        if type(other) is int or isinstance(other, Index):
+            return _sum(self, 1, other)
+        return Expr.__add__(self, other)
 
     @overload
     def __sub__(self, other: Index | int) -> Index: ...
     @overload
     def __sub__(self, other: Expr | float) -> Expr: ...
     def __sub__(self, other: Any) -> Expr:
-        return _sum(self, -1, other) if _is_index(other) else Expr.__sub__(self, other)
+        if type(other) is int or isinstance(other, Index):
+            return _sum(self, -1, other)
+        return Expr.__sub__(self, other)
 
     @overload
     def __mul__(self, other: Index | int) -> Index: ...
     @overload
     def __mul__(self, other: Expr | float) -> Expr: ...
     def __mul__(self, other: Any) -> Expr:
-        return _product(self, other) if _is_index(other) else Expr.__mul__(self, other)
+        if type(other) is int or isinstance(other, Index):
+            return _product(self, other)
+        return Expr.__mul__(self, other)
 
     @overload
     def __radd__(self, other: Index | int) -> Index: ...
@@ -140,7 +148,7 @@ class Var(Atom):
     def __init__(self, name: str, low: Bound = -math.inf, high: Bound = math.inf) -> None:
         order = next(_serials) + (0 if isinstance(self, Size) else _AFTER_SIZES)
         super().__init__(low, high, (order, 0, "", (), 0))
-        self.name, self.vars = name, frozenset((self,))
+        self.name, self.vars, self.plain = name, frozenset((self,)), True
 
 
 class Size(Var):
@@ -183,12 +191,12 @@ class Derived(Atom):
     def __init__(self, op: str, args: tuple[Index, ...], low: Bound, high: Bound) -> None:
         keys = tuple(arg.key for arg in args)
         super().__init__(low, high, (max(keys)[0], max(k[1] for k in keys) + 1, op, keys, 0))
-        self.op, self.args = op, args
+        self.op, self.args, self.plain = op, args, False
         self.vars = frozenset().union(*(arg.vars for arg in args))
 
 
 def _derived(op: str, args: tuple[Index, ...], low: Bound, high: Bound) -> Index:
-    return intern((op, args), lambda: Derived(op, args, low, high))
+    return intern((op, args), Derived, op, args, low, high)
 
 
 def _is_index(value: object) -> bool:
@@ -200,9 +208,6 @@ def _times(a: Bound, b: Bound) -> Bound:
 
 
 def _term_range(monomial: Monomial, coefficient: int) -> tuple[Bound, Bound]:
-    if len(monomial) == 1:
-        ends = monomial[0].low * coefficient, monomial[0].high * coefficient
-        return ends if coefficient > 0 else (ends[1], ends[0])
     low: Bound = coefficient
     high: Bound = coefficient
     for atom in monomial:
@@ -211,7 +216,8 @@ def _term_range(monomial: Monomial, coefficient: int) -> tuple[Bound, Bound]:
     return low, high
 
 
-def _monomial_key(monomial: Monomial) -> tuple[Any, ...]:
+def _term_key(term: tuple[Monomial, int]) -> tuple[Any, ...]:
+    monomial = term[0]
     if len(monomial) == 1:
         return (monomial[0]._key,)
     return tuple([atom._key for atom in reversed(monomial)])
@@ -221,28 +227,36 @@ def polynomial(coefficients: Mapping[Monomial, int], offset: int = 0) -> Index:
     """The index with these terms. Each monomial's atoms are sorted by key."""
     listed = [term for term in coefficients.items() if term[1]]
     if len(listed) > 1:
-        listed.sort(key=lambda term: _monomial_key(term[0]))
+        listed.sort(key=_term_key)
     return _from_terms(tuple(listed), offset)
 
 
-@_remembered
 def _from_terms(terms: tuple[tuple[Monomial, int], ...], offset: int) -> Index:
     if not offset and len(terms) == 1 and terms[0][1] == 1 and len(terms[0][0]) == 1:
         return terms[0][0][0]
+    return intern((terms, offset), _new_sum, terms, offset)
 
-    def build() -> Index:
-        index = Index()
-        index.dtype, index.depth, index.terms, index.offset = "int32", 0, terms, offset
-        index.low = index.high = offset
-        for monomial, coefficient in terms:
-            low, high = _term_range(monomial, coefficient)
-            index.low += low
-            index.high += high
-        index.vars = frozenset().union(*[atom.vars for monomial, _ in terms for atom in monomial])
-        index._key = ()
-        return index
 
-    return intern((terms, offset), build)
+def _new_sum(terms: tuple[tuple[Monomial, int], ...], offset: int) -> Index:
+    low: Bound = offset
+    high: Bound = offset
+    variables: frozenset[Var] = frozenset()
+    plain = True
+    for monomial, c in terms:
+        for atom in monomial:
+            variables = variables | atom.vars if variables else atom.vars
+            plain = plain and atom.plain
+        if len(monomial) > 1:
+            least, most = _term_range(monomial, c)
+            low, high = low + least, high + most
+        elif c > 0:
+            low, high = low + atom.low * c, high + atom.high * c
+        else:
+            low, high = low + atom.high * c, high + atom.low * c
+    index = Index()
+    index.dtype, index.depth, index.terms, index.offset = "int32", 0, terms, offset
+    index.low, index.high, index.vars, index.plain, index._key = low, high, variables, plain, ()
+    return index
 
 
 @lru_cache(maxsize=1024)
@@ -290,6 +304,18 @@ def total(indices: Iterable[Index | int]) -> Index:
     for index in indices:
         result = _sum(result, 1, index)
     return result
+
+
+def dot(indices: Iterable[Index], weights: Iterable[Index]) -> Index:
+    """The sum of their products, with no sum in between."""
+    coefficients: dict[Monomial, int] = {}
+    offset = 0
+    for index, weight in zip(indices, weights, strict=True):
+        term, c = (_product(index, weight), 1) if weight.terms else (index, weight.offset)
+        offset += term.offset * c
+        for monomial, d in term.terms:
+            coefficients[monomial] = coefficients.get(monomial, 0) + c * d
+    return polynomial(coefficients, offset)
 
 
 def product(indices: Iterable[Index | int]) -> Index:
@@ -383,6 +409,8 @@ def extremum(
         return nonnegative(b - a if op == "min" else a - b)
 
     arms = {arm for index in indices for arm in arms_of(op, as_index(index))}
+    if len(arms) == 1:
+        return arms.pop()
     kept: list[Index] = []
     for arm in sorted(arms, key=lambda index: index.key):
         if not any(beats(other, arm) for other in kept):
@@ -395,7 +423,7 @@ def extremum(
 
 def arms_of(op: str, index: Index) -> list[Index]:
     """Indices whose "min" or "max" is `index`, as many as its sum allows."""
-    for monomial, c in index.terms:
+    for monomial, c in () if index.plain else index.terms:
         match monomial:
             case (Derived("min" | "max" as inner, args) as atom,) if (inner == op) == (c > 0):
                 return [arm for arg in args for arm in arms_of(op, index + (arg - atom) * c)]
@@ -432,7 +460,7 @@ DERIVE: dict[str, Callable[..., Index]] = {
 def map_atoms(index: Index, change: Callable[[Atom], Index]) -> Index:
     """The polynomial with each of its own atoms changed."""
     changed = {atom: change(atom) for monomial, _ in index.terms for atom in monomial}
-    if all(new is old for old, new in changed.items()):
+    if all(map(operator.is_, changed, changed.values())):
         return index
     coefficients: dict[Monomial, int] = {}
     offset = index.offset
@@ -445,20 +473,19 @@ def map_atoms(index: Index, change: Callable[[Atom], Index]) -> Index:
 
 
 def substitute_index(index: Index, values: Mapping[Var, Index]) -> Index:
-    memo: dict[Atom, Index] = {}
+    return _substituted(values, {}, index)
 
-    def change(atom: Atom) -> Index:
-        if not isinstance(atom, Derived):
-            assert isinstance(atom, Var)
-            return values.get(atom, atom)
-        if atom not in memo:
-            touched = any(var in values for var in atom.vars)
-            memo[atom] = (
-                DERIVE[atom.op](*(map_atoms(arg, change) for arg in atom.args)) if touched else atom
-            )
-        return memo[atom]
 
-    return map_atoms(index, change)
+def _substituted(values: Mapping[Var, Index], memo: dict[Index, Index], index: Index) -> Index:
+    if values.keys().isdisjoint(index.vars):
+        return index
+    if isinstance(index, Var):
+        return values[index]
+    if not isinstance(index, Derived):
+        return map_atoms(index, partial(_substituted, values, memo))
+    if index not in memo:
+        memo[index] = DERIVE[index.op](*[_substituted(values, memo, arg) for arg in index.args])
+    return memo[index]
 
 
 def atoms_of(index: Index) -> Iterator[Atom]:
@@ -514,15 +541,20 @@ def divide(x: Index, d: Index) -> tuple[Index, Index]:
 
 def dense_strides(dims: Iterable[Index]) -> tuple[Index, ...]:
     """Row-major strides, in elements."""
+    return _dense_strides(tuple(dims))
+
+
+@_remembered
+def _dense_strides(dims: tuple[Index, ...]) -> tuple[Index, ...]:
     strides = [ONE]
-    for dim in reversed(list(dims)):
+    for dim in reversed(dims):
         strides.append(strides[-1] * dim)
     return tuple(reversed(strides[:-1]))
 
 
 def in_order(variables: Iterable[Var]) -> list[Var]:
     """Sizes first, then other variables as they were created."""
-    return sorted(variables, key=lambda var: var.key)
+    return sorted(variables, key=operator.attrgetter("_key"))
 
 
 def only_sizes(expr: Expr) -> bool:

@@ -27,12 +27,9 @@ def lowest(index: Index, ranges: Ranges, facts: Facts) -> Index | None:
 
 def highest(index: Index, ranges: Ranges, facts: Facts) -> Index | None:
     """An upper bound that is free of the ranging variables, or None if none is found."""
-    while moving := [
-        atom
-        for monomial, _ in index.terms
-        for atom in monomial
-        if any(var in ranges for var in atom.vars)
-    ]:
+    fixed = ranges.keys().isdisjoint
+    while not fixed(index.vars):
+        moving = [atom for monomial, _ in index.terms for atom in monomial if not fixed(atom.vars)]
         atom = max(moving, key=lambda atom: atom.key)
         weight, rest = factor_out(index, atom)
         rising = facts.proves(weight)

@@ -7,7 +7,7 @@ import threading
 from collections.abc import Callable, Hashable
 from contextvars import ContextVar
 from typing import TYPE_CHECKING, Any, TypeVar
-from weakref import WeakValueDictionary
+from weakref import ref
 
 from opsched.errors import ShapeError
 
@@ -24,18 +24,42 @@ defining: ContextVar[bool] = ContextVar("defining", default=False)
 """Whether a user's function is being called to give the body of a compute."""
 
 _Node = TypeVar("_Node", bound="Expr")
-_interned: WeakValueDictionary[Hashable, Any] = WeakValueDictionary()
-_interning = threading.Lock()
 
 
-def intern(key: Hashable, build: Callable[[], _Node]) -> _Node:
+class _Entry(ref[Any]):
+    """A WeakValueDictionary would take longer for a node than making it does."""
+
+    __slots__ = ("key",)
+    key: Hashable
+
+
+_interned: dict[Hashable, _Entry] = {}
+_interning = threading.RLock()  # a node may die at any point, even while this is held
+
+
+def intern(key: Hashable, build: Callable[..., _Node], *arguments: object) -> _Node:
     """The one node with this key, so that `is` compares structure."""
-    node: _Node | None = _interned.get(key)
-    if node is None:
-        fresh = build()
-        with _interning:
-            node = _interned.setdefault(key, fresh)
-    return node
+    entry = _interned.get(key)
+    node: _Node | None = None if entry is None else entry()
+    if node is not None:
+        return node
+    fresh = build(*arguments)
+    entry = _Entry(fresh, _forget)
+    entry.key = key
+    with _interning:
+        node = _interned.setdefault(key, entry)()
+        if node is None:
+            _interned[key] = entry
+    return fresh if node is None else node
+
+
+def _forget(
+    entry: _Entry, table: dict[Hashable, _Entry] = _interned, lock: threading.RLock = _interning
+) -> None:
+    """As Python exits, nodes may outlive this module's variables."""
+    with lock:
+        if (current := table.pop(entry.key, entry)) is not entry:
+            table[entry.key] = current
 
 
 def _operator(op: str, *, swapped: bool = False) -> Callable[[Operand, Any], Expr]:

@@ -1,6 +1,8 @@
 """Rewriting expressions from the leaves up."""
 
+import operator
 from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from typing import cast
 
 from opsched.dsl.arithmetic import apply, select
@@ -11,7 +13,7 @@ from opsched.dsl.node import Expr
 
 def with_children(expr: Node, children: Sequence[Expr]) -> Expr:
     """The same operation on other children of the same types."""
-    if all(new is old for new, old in zip(children, expr.children, strict=True)):
+    if all(map(operator.is_, children, expr.children)):
         return expr
     match expr:
         case Load(source):
@@ -28,17 +30,16 @@ def with_children(expr: Node, children: Sequence[Expr]) -> Expr:
 
 def rewriter(change: Callable[[Expr], Expr]) -> Callable[[Expr], Expr]:
     """A function that passes each distinct subexpression through `change`, children first."""
-    memo: dict[Expr, Expr] = {}
+    return partial(_rewritten, change, {})
 
-    def visit(expr: Expr) -> Expr:
-        if expr not in memo:
-            if isinstance(expr, Node):
-                memo[expr] = change(with_children(expr, [visit(c) for c in expr.children]))
-            else:
-                memo[expr] = change(expr)
-        return memo[expr]
 
-    return visit
+def _rewritten(change: Callable[[Expr], Expr], memo: dict[Expr, Expr], expr: Expr) -> Expr:
+    if (new := memo.get(expr)) is None:
+        new = expr
+        if isinstance(expr, Node):
+            new = with_children(expr, [_rewritten(change, memo, c) for c in expr.children])
+        new = memo[expr] = change(new)
+    return new
 
 
 def substituter(values: Mapping[Var, Index]) -> Callable[[Expr], Expr]:

@@ -1,9 +1,9 @@
 """Simplifying indices and expressions with what is known where they stand."""
 
 from opsched.dsl import index as ix
-from opsched.dsl.arithmetic import compares_indices, const, decide
+from opsched.dsl.arithmetic import FALSE, TRUE, compares_indices, decide
 from opsched.dsl.conditions import children_with_claims, implied
-from opsched.dsl.expr import Apply, Const, Node, Select
+from opsched.dsl.expr import Apply, Const, Load, Node, Select
 from opsched.dsl.facts import Facts
 from opsched.dsl.index import ZERO, Atom, Derived, Index
 from opsched.dsl.node import Expr
@@ -11,6 +11,8 @@ from opsched.dsl.rewrite import with_children
 
 
 def simplify_index(index: Index, facts: Facts) -> Index:
+    if index.plain:
+        return index
     if index not in facts.simplified:
         simple = ix.map_atoms(index, lambda atom: _simplify_atom(atom, facts))
         facts.simplified[index] = _recombine(simple, facts)
@@ -71,6 +73,8 @@ def _divisions(index: Index) -> int:
 
 def pinned(index: Index, facts: Facts) -> Index:
     """The index simplified, and as a constant if it can have only one value."""
+    if not index.terms:
+        return index
     index = simplify_index(index, facts)
     least = facts.least(index)
     if isinstance(least, int) and facts.proves(ZERO + least - index):
@@ -79,11 +83,21 @@ def pinned(index: Index, facts: Facts) -> Index:
 
 
 def simplify(root: Expr, facts: Facts) -> Expr:
+    if isinstance(root, Const):
+        return root
+    if isinstance(root, Index):
+        return simplify_index(root, facts)
+    if isinstance(root, Load):
+        return with_children(root, [simplify_index(index, facts) for index in root.indices])
+    return _simplified(root, facts)
+
+
+def _simplified(root: Expr, facts: Facts) -> Expr:
     memo: dict[tuple[Expr, Facts], Expr] = {}
     contexts: dict[frozenset[Index], Facts] = {}
 
     def under(known: Facts, claims: list[Index]) -> Facts:
-        more = known.assume(*claims)
+        more = known.assume(*claims) if claims else known
         return known if more is known else contexts.setdefault(frozenset(more.claims), more)
 
     def visit(expr: Expr, known: Facts) -> Expr:
@@ -110,7 +124,7 @@ def simplify(root: Expr, facts: Facts) -> Expr:
             assert isinstance(b, Index)
             result = decide(expr.op, b - a, known.proves)
             if result is not None:
-                return const(result)
+                return TRUE if result else FALSE
         return with_children(expr, children)
 
     return visit(root, facts)

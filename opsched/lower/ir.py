@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
+from typing import get_args
 
 from opsched.dsl import dtypes
 from opsched.dsl.conditions import implied
@@ -197,6 +198,7 @@ class Acquire:
 
 Nested = For | If | Check | Allocate | Produce | Marked | Host
 Stmt = Nested | Store | Call | Prefetch | Fence | Take | Release | Acquire
+_NESTED = frozenset(get_args(Nested))
 Body = tuple[Stmt, ...]
 Visitor = Callable[[Stmt, Facts], Iterable[Stmt]]
 """Gives the statements that replace one, told what is known there."""
@@ -248,9 +250,9 @@ def buffer_of(load: Load) -> Buffer:
 
 
 def bodies(stmt: Stmt) -> tuple[Body, ...]:
-    if isinstance(stmt, If):
-        return stmt.body, stmt.otherwise
-    return (stmt.body,) if isinstance(stmt, Nested) else ()
+    if type(stmt) not in _NESTED:
+        return ()
+    return (stmt.body, stmt.otherwise) if type(stmt) is If else (stmt.body,)  # type: ignore[union-attr]
 
 
 def statements(body: Iterable[Stmt]) -> Iterator[Stmt]:
@@ -259,14 +261,16 @@ def statements(body: Iterable[Stmt]) -> Iterator[Stmt]:
     while pending:
         stmt = pending.pop()
         yield stmt
-        for inner in reversed(bodies(stmt)):
-            pending += reversed(inner)
+        if type(stmt) in _NESTED:
+            for inner in reversed(bodies(stmt)):
+                pending += reversed(inner)
 
 
 def facts_inside(stmt: Stmt, facts: Facts) -> tuple[Facts, ...]:
     """What is known in each of a statement's bodies."""
     if isinstance(stmt, For):
-        return (facts.within(stmt.var, stmt.start, stmt.stop).assume(*stmt.known),)
+        inside = facts.within(stmt.var, stmt.start, stmt.stop)
+        return (inside.assume(*stmt.known) if stmt.known else inside,)
     if isinstance(stmt, Check):
         return (facts.within(stmt.var, ZERO, stmt.extent),)
     if isinstance(stmt, If):
@@ -275,13 +279,24 @@ def facts_inside(stmt: Stmt, facts: Facts) -> tuple[Facts, ...]:
 
 
 def with_bodies(stmt: Stmt, new: Iterable[Body]) -> Stmt:
+    """The common statements are made by hand, since `replace` takes several times as long."""
+    if type(stmt) not in _NESTED:
+        return stmt
     if isinstance(stmt, If):
-        body, otherwise = new
-        return If(stmt.condition, body, otherwise)
-    if isinstance(stmt, Nested):
-        (body,) = new
-        return replace(stmt, body=body)
-    return stmt
+        return If(stmt.condition, *new)
+    (body,) = new
+    if isinstance(stmt, For):
+        return with_range(stmt, stmt.start, stmt.stop, body)
+    if isinstance(stmt, Produce):
+        return Produce(stmt.stage, body, stmt.ahead)
+    if isinstance(stmt, Allocate):
+        return Allocate(stmt.buffers, body)
+    assert isinstance(stmt, Nested)
+    return replace(stmt, body=body)
+
+
+def with_range(loop: For, start: Index, stop: Index, body: Body) -> For:
+    return For(loop.var, start, stop, body, loop.kind, loop.reduces, loop.line, loop.known)
 
 
 def each(body: Iterable[Stmt], change: Callable[[Stmt], Iterable[Stmt]]) -> Body:
@@ -291,17 +306,21 @@ def each(body: Iterable[Stmt], change: Callable[[Stmt], Iterable[Stmt]]) -> Body
 
 def descend(stmt: Stmt, change: Callable[[Stmt], Iterable[Stmt]]) -> Stmt:
     """A statement with `change` applied to the statements directly inside it."""
+    if type(stmt) not in _NESTED:
+        return stmt
     return with_bodies(stmt, [each(body, change) for body in bodies(stmt)])
 
 
 def descend_knowing(stmt: Stmt, facts: Facts, change: Visitor) -> Stmt:
     """Like `descend`, and `change` is told what is known at each statement."""
+    if type(stmt) not in _NESTED:
+        return stmt
     pairs = zip(bodies(stmt), facts_inside(stmt, facts), strict=True)
     return with_bodies(stmt, [each_knowing(body, known, change) for body, known in pairs])
 
 
 def each_knowing(body: Iterable[Stmt], facts: Facts, change: Visitor) -> Body:
-    return each(body, lambda stmt: change(stmt, facts))
+    return tuple([new for stmt in body for new in change(stmt, facts)])
 
 
 def expressions(stmt: Stmt) -> tuple[Expr, ...]:
@@ -316,7 +335,7 @@ def expressions(stmt: Stmt) -> tuple[Expr, ...]:
         case Store():
             return *stmt.targets, *stmt.values
         case Call():
-            return *stmt.operands, *stmt.arguments, *(value for _, value in stmt.iteration)
+            return *stmt.operands, *stmt.arguments, *[value for _, value in stmt.iteration]
         case Prefetch():
             return (stmt.element,)
         case Host():
@@ -345,7 +364,7 @@ def with_expressions(stmt: Stmt, change: Callable[[Expr], Expr]) -> Stmt:
 
     match stmt:
         case For():
-            return replace(stmt, start=index(stmt.start), stop=index(stmt.stop))
+            return with_range(stmt, index(stmt.start), index(stmt.stop), stmt.body)
         case If():
             return If(change(stmt.condition), stmt.body, stmt.otherwise)
         case Check():
@@ -354,8 +373,8 @@ def with_expressions(stmt: Stmt, change: Callable[[Expr], Expr]) -> Stmt:
             return Store(tuple(map(load, stmt.targets)), tuple(map(change, stmt.values)), stmt.lane)
         case Call():
             operands, arguments = tuple(map(load, stmt.operands)), tuple(map(index, stmt.arguments))
-            iteration = tuple((name, index(value)) for name, value in stmt.iteration)
-            return replace(stmt, operands=operands, arguments=arguments, iteration=iteration)
+            iteration = tuple([(name, index(value)) for name, value in stmt.iteration])
+            return Call(stmt.instruction, operands, arguments, stmt.stage, stmt.line, iteration)
         case Prefetch():
             return Prefetch(load(stmt.element))
         case Host():
@@ -390,7 +409,7 @@ def read(stmt: Stmt) -> list[Load]:
     if isinstance(stmt, Call):
         skipped = 0 if stmt.instruction.accumulates else len(stmt.instruction.results)
         return list(stmt.operands[skipped:])
-    if isinstance(stmt, Prefetch):
+    if isinstance(stmt, For | Allocate | Produce | Prefetch):
         return []
     return loads_in(*(stmt.values if isinstance(stmt, Store) else expressions(stmt)))
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property, lru_cache
 from itertools import combinations
 
 from opsched.dsl import dtypes
@@ -66,14 +67,16 @@ class Match:
 
 
 def match(instruction: Instruction, subject: Subject) -> Match | Mismatch:
-    value, pattern = subject.store.values[0], _pattern(instruction)[1]
-    failures = [other_value(subject.stage, value, instruction.name, pattern)]
+    failures = []
     for binding, as_bytes in _bindings(instruction, subject.store):
         outcome = _Matcher(instruction, subject, binding, as_bytes=as_bytes).run()
         if isinstance(outcome, Match):
             return outcome
         failures.append(outcome)
-    return max(failures, key=lambda failure: failure.progress)
+    if failures:
+        return max(failures, key=lambda failure: failure.progress)
+    value, pattern = subject.store.values[0], _pattern(instruction)[1]
+    return other_value(subject.stage, value, instruction.name, pattern)
 
 
 def computes_alike(instruction: Instruction, store: Store) -> bool:
@@ -81,6 +84,7 @@ def computes_alike(instruction: Instruction, store: Store) -> bool:
     return not instruction.is_operator and any(_bindings(instruction, store))
 
 
+@lru_cache(maxsize=256)
 def _pattern(instruction: Instruction) -> tuple[Load, Expr]:
     meaning = instruction.definition
     result = Load(instruction.operands[0].tensor, meaning.axes)
@@ -116,6 +120,8 @@ def _padding(value: Expr) -> list[Index]:
 
 def _margins(claims: list[Index], var: Var, start: Index, stop: Index) -> tuple[Index, Index]:
     """How many first and last values of a variable break those claims that step with it by one."""
+    if not claims:
+        return ZERO, ZERO
     steps = [(claim, ix.stride_of(claim, var)) for claim in claims]
     before = [var - claim - start for claim, step in steps if step is ONE]
     after = [stop - 1 - var - claim for claim, step in steps if step is not None and step is -ONE]
@@ -172,7 +178,7 @@ class _Matcher:
         ]
         accesses += [Access("the order of the sum", "the order of the sum", 1)] * subject.ordered
         fitter = Fitter(instruction.name, instruction.parameters, accesses, facts)
-        start = fit_lookups(fitter, self.binding, wanted, self.offsets())
+        start = fit_lookups(fitter, self.binding, wanted, self.offsets)
         if isinstance(start, Mismatch):
             return start
         scalars = tuple((f, v, Stretch("a scalar", ONE, ()), 0) for f, v in self.binding.scalars)
@@ -230,9 +236,11 @@ class _Matcher:
         return sorted(axes, key=lambda axis: not axis.extent.is_constant)
 
     def pattern_offset(self, pattern: Load) -> Index:
-        pairs = zip(pattern.indices, self.operand(pattern).steps, strict=True)
-        return ix.total(i * step for i, step in pairs) * dtypes.byte_size(pattern.dtype)
+        return ix.dot(pattern.indices, self.operand(pattern).steps) * dtypes.byte_size(
+            pattern.dtype
+        )
 
+    @cached_property
     def offsets(self) -> list[Index]:
         facts = self.subject.facts
         for loop in self.subject.loops:
@@ -241,7 +249,7 @@ class _Matcher:
 
     def stretches(self) -> tuple[list[For], list[Stretch], Facts]:
         """The loops that must stay as they are, the others, and what is known of both."""
-        loops, offsets = self.subject.loops, self.offsets()
+        loops, offsets = self.subject.loops, self.offsets
         sizes = [dtypes.byte_size(load.dtype) for load in self.loads]
         fixed = {var for _, value in self.binding.scalars for var in value.vars}
         stretches: list[Stretch] = []
@@ -317,8 +325,8 @@ class _Matcher:
             if (wrong := misaligned(instruction, self.operand(pattern), first, facts)) is not None:
                 return wrong
             other = firsts.setdefault(self.operand(pattern), first)
-            if other.source is not first.source or not facts.equal(
-                flat_offset(other), flat_offset(first)
+            if other is not first and not (
+                other.source is first.source and facts.equal(flat_offset(other), flat_offset(first))
             ):
                 why = f"{other} and {first} must both be operand {pattern.source.name}"
                 return Mismatch(CONDITIONS, why, "the instruction's own pattern of reads")

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from opsched.dsl.expr import Const
 from opsched.dsl.facts import Facts
-from opsched.dsl.index import ONE, Derived, Index, Var, atoms_of
+from opsched.dsl.index import ONE, Index, Var
 from opsched.dsl.rewrite import substituter
 from opsched.dsl.simplify import pinned, simplify
 from opsched.lower import ir
@@ -25,10 +25,9 @@ def tidy_body(body: Iterable[Stmt], facts: Facts, *, keep_loops: bool = False) -
             if known.proves(start - stop):
                 return ()
             # A loop that names the value of a division or a choice reads better than its copies.
-            named = any(isinstance(atom, Derived) for atom in atoms_of(start))
-            if stop - start is ONE and not (keep_loops or named):
+            if not keep_loops and start.plain and stop - start is ONE:
                 return ir.each_knowing(substitute_body(stmt.body, {stmt.var: start}), known, visit)
-            stmt = replace(stmt, start=start, stop=stop)
+            stmt = ir.with_range(stmt, start, stop, stmt.body)
         else:
             stmt = ir.with_expressions(stmt, lambda expr: simplify(expr, known))
         if isinstance(stmt, If) and isinstance(stmt.condition, Const):
