@@ -3,9 +3,10 @@
 import math
 import operator
 from bisect import bisect_left
-from collections import Counter, defaultdict
+from collections import defaultdict
+from collections.abc import Callable
 from dataclasses import dataclass, replace
-from functools import cached_property, lru_cache, partial
+from functools import cache, cached_property, lru_cache, partial
 from itertools import permutations, product
 from typing import Literal
 
@@ -74,8 +75,8 @@ def best_tilings(pipeline: Pipeline) -> list[Tiling]:
     def cost(form: Tiling, point: tuple[int, ...]) -> float:
         if not all(0 <= n < len(own) for n, own in zip(point, sizes, strict=True)):
             return math.inf
-        rows, columns, depth = (own[n] for n, own in zip(point, sizes, strict=True))
-        tiling = replace(form, rows=rows, columns=columns, depth=depth)
+        rows, columns, depth = map(operator.getitem, sizes, point)
+        tiling = Tiling(rows, columns, depth, form.outer, form.held, form.ahead)
         if tiling not in known:
             model = Model(pipeline, tiling)
             known[tiling] = model.cost() if model.fits() else math.inf
@@ -83,10 +84,11 @@ def best_tilings(pipeline: Pipeline) -> list[Tiling]:
 
     def climb(form: Tiling) -> None:
         point: tuple[int, ...] = (0, 0, 0)
+        key = cache(partial(cost, form))
         for moves in (_GROWTHS, _TRADES):
             while True:
                 near = (tuple(map(operator.add, point, move)) for move in moves)
-                best = min(point, *near, key=partial(cost, form))
+                best = min(point, *near, key=key)
                 if best == point:
                     break
                 point = best
@@ -161,19 +163,54 @@ def _sizes(pipeline: Pipeline, letter: str) -> list[int]:
     return sorted({min(size, extent) for size in (*finer, *(size * grain for size in sizes))})
 
 
-@dataclass(frozen=True, slots=True)
-class _Work:
-    """A part is `made` so many times. Edges leave a `share` of that."""
+class _Role:
+    """What a part is in all tilings of one form. Its needs and its work vary only with some of a
+    tile's sizes, which `key` picks, so they are remembered by those."""
 
-    part: Part
-    site: Site
-    made: Calls
-    repeats: int
-    share: float
+    def __init__(self, pipeline: Pipeline, part: Part, site: Site, doubled: bool) -> None:
+        item, vpe = part.instruction, pipeline.machine.vpe
+        self.part, self.site, self.doubled = part, site, doubled
+        self.unit, self.words = vpe.unit_of(item), max(len(item.words), 1)
+        self.in_dram = DRAM in (part.memory, *(o.memories[0] for o in item.sources))
+        self.pitched = any(map(has_pitch, item.operands))
+        multiplies = pipeline.unit is not None and item is pipeline.unit.instruction
+        letters = "mnk" if multiplies or self.pitched else part.order
+        self.key = operator.itemgetter(3, *(n for n, c in enumerate("mnk") if c in letters))
+        self.bytes: dict[object, int] = {}
+        self.work: dict[object, tuple[Calls, float]] = {}
 
-    @property
-    def words(self) -> int:
-        return self.made.count * max(len(self.part.instruction.words), 1) * self.repeats
+
+class _Form:
+    """The roles of a pipeline's parts. Each memory holds its `fixed` ones all the time, and one
+    of its groups of `passing` ones: only the parts of the tail share bytes."""
+
+    def __init__(self, roles: list[_Role]) -> None:
+        self.roles = roles
+        self.fixed: dict[str, list[int]] = defaultdict(list)
+        self.passing: dict[str, list[list[int]]] = defaultdict(list)
+        lives: dict[str, dict[int, int]] = defaultdict(dict)
+        for n, role in enumerate(roles):
+            if (memory := role.part.memory) is None or memory == DRAM:
+                continue
+            self.fixed[memory] += [] if role.part.role == "tail" else [n] * (1 + role.doubled)
+            if role.part.role == "tail":
+                lives[memory][n] = max(k for k, r in enumerate(roles) if n in r.part.sources)
+        for memory, ends in lives.items():
+            self.passing[memory] = [[n for n in ends if n <= now <= ends[n]] for now in ends]
+
+
+@lru_cache(maxsize=256)
+def _forms(pipeline: Pipeline) -> Callable[[str, bool, int], _Form]:
+    role = cache(partial(_Role, pipeline))
+
+    @cache
+    def form(outer: str, held: bool, ahead: int) -> _Form:
+        tiling = Tiling(1, 1, 1, outer, held, ahead)
+        sites = ("step" if p.role == "product" else tiling.site(p) for p in pipeline.parts)
+        pairs = zip(pipeline.parts, sites, strict=True)
+        return _Form([role(p, s, tiling.is_doubled(p, pipeline)) for p, s in pairs])
+
+    return form
 
 
 class Model:
@@ -184,6 +221,9 @@ class Model:
         self.whole = dict(pipeline.extents)
         self.tile = self.whole | {"m": tiling.rows, "n": tiling.columns, "k": tiling.depth, TAP: 1}
         self.counts = {c: math.ceil(self.whole[c] / self.tile[c]) for c in ("m", "n", "k", TAP)}
+        self._form = _forms(pipeline)(tiling.outer, tiling.held, tiling.ahead)
+        sizes = tiling.rows, tiling.columns, tiling.depth, None
+        self._keys = [role.key(sizes) for role in self._form.roles]
 
     def extents(self, part: Part) -> dict[str, int]:
         stays = part.role == "operand" and self.tiling.site(part) == "outer"
@@ -193,38 +233,38 @@ class Model:
         return math.prod(map(self.extents(part).__getitem__, part.order))
 
     def fits(self) -> bool:
-        memories = self.pipeline.machine.device.memories
+        memories = self.machine.device.memories
         return all(size <= memories[name].size for name, size in self.needs().items())
 
     def on_chip_bytes(self) -> int:
-        return self.needs().total()
+        return sum(self.needs().values())
 
-    def needs(self) -> Counter[str]:
-        """Bytes by memory. Only the parts of the tail share them, since all others run at once."""
-        parts, memories = self.pipeline.parts, self.machine.device.memories
-        fixed: Counter[str] = Counter()
-        passing: list[tuple[str, int, range]] = []
-        for n, part in enumerate(parts):
-            if part.memory is not None and part.memory != DRAM:
-                size = self.elements(part) * dtypes.byte_size(part.dtype)
-                size += -size % memories[part.memory].align
-                if part.role == "tail":
-                    last = max(k for k, reader in enumerate(parts) if n in reader.sources)
-                    passing.append((part.memory, size, range(n, last + 1)))
-                else:
-                    fixed[part.memory] += size << self.tiling.is_doubled(part, self.pipeline)
-        peaks: Counter[str] = Counter()
-        for name, _, own in passing:
-            live = sum(size for memory, size, life in passing if memory == name and own[0] in life)
-            peaks[name] = max(peaks[name], live)
-        return fixed + peaks
+    def needs(self) -> dict[str, int]:
+        """Bytes by memory."""
+        form, sizes = self._form, []
+        for role, key in zip(form.roles, self._keys, strict=True):
+            if (size := role.bytes.get(key)) is None:
+                size = role.bytes[key] = self._bytes(role.part)
+            sizes.append(size)
+        size_of = sizes.__getitem__
+        found = {memory: sum(map(size_of, own)) for memory, own in form.fixed.items()}
+        for memory, groups in form.passing.items():
+            found[memory] += max([sum(map(size_of, group)) for group in groups])
+        return found
 
-    def calls(self, part: Part) -> Calls:
+    def _bytes(self, part: Part) -> int:
+        if part.memory is None or part.memory == DRAM:
+            return 0
+        size = self.elements(part) * dtypes.byte_size(part.dtype)
+        return size + -size % self.machine.device.memories[part.memory].align
+
+    def calls(self, role: _Role) -> Calls:
         """Each time that it is made, and for a product at each step."""
+        part = role.part
         item, extents, count = part.instruction, self.extents(part), self.elements(part)
         if (unit := self.pipeline.unit) and item is unit.instruction:
             return self.products(unit, part)
-        if not any(map(has_pitch, item.operands)):
+        if not role.pitched:
             rows = 1 if part.whole else extents[part.order.removeprefix(TAP)[0]]
             return calls(item, part.dtype, rows, 1, count // rows)
         outer = "k" if part.order[-1] in "kt" else "n"
@@ -248,7 +288,8 @@ class Model:
         return Calls(math.prod(counts.values()), cycles, latency, energy)
 
     @cached_property
-    def work(self) -> list[_Work]:
+    def work(self) -> list[tuple[_Role, Calls, int, float]]:
+        """Each part, its calls, how often they are made, and the share of that left by edges."""
         counts, found = self.counts, []
         tiles, steps = counts["m"] * counts["n"], counts["k"] * counts[TAP]
         repeats = {
@@ -257,29 +298,31 @@ class Model:
             "outer": counts[self.tiling.outer],
             "root": 1,
         }
-        for part in self.pipeline.parts:
-            site = "step" if part.role == "product" else self.tiling.site(part)
-            share = math.prod(
-                self.whole[c] / (counts[c] * self.tile[c])
-                for c in "mnk"
-                if c in part.order or (c == "k" and part.role == "product")
-            )
-            found.append(_Work(part, site, self.calls(part), repeats[site], share))
+        for role, key in zip(self._form.roles, self._keys, strict=True):
+            if (known := role.work.get(key)) is None:
+                share = math.prod(
+                    self.whole[c] / (counts[c] * self.tile[c])
+                    for c in "mnk"
+                    if c in role.part.order or (c == "k" and role.part.role == "product")
+                )
+                known = role.work[key] = self.calls(role), share
+            found.append((role, known[0], repeats[role.site], known[1]))
         return found
+
+    @cached_property
+    def words(self) -> int:
+        return sum([made.count * role.words * times for role, made, times, _ in self.work])
 
     def energy(self) -> float:
         """In pJ."""
-        spent = sum(w.made.count * w.made.energy * w.repeats * w.share for w in self.work)
-        return spent + sum(w.words for w in self.work) * self.machine.vpe.host.issue_pj
+        spent = sum(made.count * made.energy * n * share for _, made, n, share in self.work)
+        return spent + self.words * self.machine.vpe.host.issue_pj
 
     def cost(self) -> float:
         """What the default has least of."""
-        traffic = sum(
-            w.made.count * w.made.cycles * w.repeats * w.share
-            for w in self.work
-            if DRAM in (w.part.memory, *(o.memories[0] for o in w.part.instruction.sources))
-        )
-        issuing = sum(w.words for w in self.work) * self.machine.vpe.host.issue_cycles
+        moves = (own for own in self.work if own[0].in_dram)
+        traffic = sum(made.count * made.cycles * n * share for _, made, n, share in moves)
+        issuing = self.words * self.machine.vpe.host.issue_cycles
         return self.cycles() + _DRAM_WEIGHT * traffic + _ISSUE_WEIGHT * issuing
 
     def cycles(self) -> float:
@@ -287,18 +330,17 @@ class Model:
         tiling, counts, vpe = self.tiling, self.counts, self.machine.vpe
         tiles, steps = counts["m"] * counts["n"], counts["k"] * counts[TAP]
         busy: dict[str, float] = defaultdict(float)
-        queued: Counter[str] = Counter()
-        serial: Counter[str] = Counter()
+        busy[""] = self.words * vpe.host.issue_cycles
+        queued: dict[str, int] = defaultdict(int)
+        serial: dict[str, int] = defaultdict(int)
         array = self.pipeline.array
         step = cover = stall = 0.0
-        for work in self.work:
-            part, site, made = work.part, work.site, work.made
-            unit, cycles = vpe.unit_of(part.instruction), made.count * made.cycles
-            busy[unit.name] += cycles * work.repeats * work.share
-            busy[""] += work.words * vpe.host.issue_cycles
+        for role, made, repeats, share in self.work:
+            part, site, unit, cycles = role.part, role.site, role.unit, made.count * made.cycles
+            busy[unit.name] += cycles * repeats * share
             if part.role == "product":
                 step, cover = cycles, min(made.count, unit.queue) * made.cycles
-            elif site == "step" and tiling.is_doubled(part, self.pipeline):
+            elif site == "step" and role.doubled:
                 before = max(queued[unit.name] - unit.queue, 0)
                 queued[unit.name] += made.count
                 stall += (max(queued[unit.name] - unit.queue, 0) - before) * made.cycles
