@@ -30,7 +30,7 @@ def estimate(
             "cannot estimate a module that runs on the CPU: only accelerators are simulated\n"
             "  try: exe.time(...), or a target that is an accelerator"
         )
-    shapes = _input_shapes(function.signature, sizes)
+    shapes = input_shapes(function.signature, sizes)
     program, _ = build_program([function], [defined], device, auto=auto, spread=spread, hollow=True)
     (entry,) = program.code.entries
     log, plan = dry_run(program, shapes)
@@ -38,7 +38,7 @@ def estimate(
     return Estimate(title, History(log, device), entry.blocks, plan.workspace_bytes)
 
 
-def _input_shapes(signature: Signature, sizes: Mapping[str, int]) -> list[Shape]:
+def input_shapes(signature: Signature, sizes: Mapping[str, int]) -> list[Shape]:
     name, known = signature.name, signature.sizes
     if not isinstance(sizes, Mapping):
         raise ShapeError(f"sizes maps the names of symbolic sizes to numbers, and is not {sizes!r}")

@@ -10,6 +10,7 @@ from opsched.dsl import index as ix
 from opsched.dsl.expr import Apply
 from opsched.dsl.node import Expr
 from opsched.dsl.sizes import value_of
+from opsched.dsl.tensor import Definition
 from opsched.runtime.tables import table
 from opsched.sim.history import HOST_LABELS, History, Lane
 from opsched.sim.log import HOST_WORK as HOST_WORK_EVENT
@@ -193,13 +194,15 @@ def memory_bytes(history: History) -> dict[str, int]:
 
 
 def _macs(variant: Variant) -> int:
-    sums = (
-        definition
-        for _, definition in variant.rules.instruction.stages
-        if definition.combiner is not None and any(map(_is_product, definition.values))
-    )
-    steps = (ix.product(axis.extent for axis in (*d.axes, *d.reduce_axes)) for d in sums)
-    return sum(max(value_of(count, variant.sizes), 0) for count in steps)
+    counts = (multiply_adds(definition) for _, definition in variant.rules.instruction.stages)
+    return sum(max(value_of(count, variant.sizes), 0) for count in counts)
+
+
+def multiply_adds(definition: Definition) -> ix.Index:
+    """It has none unless it is a reduction of products."""
+    if definition.combiner is None or not any(map(_is_product, definition.values)):
+        return ix.ZERO
+    return ix.product(axis.extent for axis in (*definition.axes, *definition.reduce_axes))
 
 
 def _is_product(value: Expr) -> bool:

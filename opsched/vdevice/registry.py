@@ -35,6 +35,10 @@ _KINDS: dict[type, tuple[str, tuple[type, ...]]] = {
 _registered: dict[str, Factory] = {}
 
 
+class ParameterError(Error):
+    """A device has no such parameter, or takes another type for it."""
+
+
 def register(name: str, factory: Factory) -> None:
     """Names a function from hardware parameters to a device. A later one replaces it."""
     check_name(name, "a device")
@@ -48,8 +52,10 @@ def names() -> list[str]:
     return sorted({*_registered, *_presets(), *loading.plugins()})
 
 
-def get(name: str | os.PathLike[str], /, **parameters: object) -> VDevice:
-    """The device of this name, or in this .py, .json or .toml file, with parameters changed."""
+def get(name: str | os.PathLike[str] | Factory, /, **parameters: object) -> VDevice:
+    """The device of this name, function or .py, .json or .toml file, with parameters changed."""
+    if callable(name):
+        return _built(getattr(name, "__name__", "function"), name, parameters)
     text = os.fspath(name) if isinstance(name, os.PathLike) else name
     if isinstance(text, str) and text not in _registered:
         if found := _PYTHON_FILE.fullmatch(text):
@@ -60,7 +66,8 @@ def get(name: str | os.PathLike[str], /, **parameters: object) -> VDevice:
                 # Only a name is looked up, so that such a file cannot have another one run.
                 return _built(preset, _factory(preset), given | parameters)
             except Error as error:
-                raise Error(f"{text}: {error}") from None
+                kind = ParameterError if isinstance(error, ParameterError) else Error
+                raise kind(f"{text}: {error}") from None
     return _built(text, _factory(text), parameters)
 
 
@@ -104,13 +111,13 @@ def _build(name: str, factory: Factory, /, **parameters: object) -> VDevice:
         bound = signature.bind(**parameters)
     except TypeError as error:
         known = ", ".join(signature.parameters) or "none"
-        raise Error(f"device {name}: {error}; its parameters are {known}") from None
+        raise ParameterError(f"device {name}: {error}; its parameters are {known}") from None
     bound.apply_defaults()
     for key, value in parameters.items():
         default = signature.parameters[key].default if key in signature.parameters else None
         wanted, kinds = _KINDS.get(type(default), ("", (type(value),)))
         if type(value) not in kinds:
-            raise Error(f"device {name}: {key} must be {wanted}, not {value!r}")
+            raise ParameterError(f"device {name}: {key} must be {wanted}, not {value!r}")
     device = factory(**parameters)
     if not isinstance(device, VDevice):
         raise Error(f"the factory of device {name} must return a VDevice, not {device!r}")
