@@ -43,7 +43,7 @@ def export_block(
             sizes.update(solved)
 
     watch_blocks(Executable(program)._function, plan, inputs, after)
-    alone = [[excerpt(function, position, read, made, sizes)] for function in (now, defined)]
+    alone = [[excerpt(f, [f.blocks[position]], read, made, sizes)] for f in (now, defined)]
     exe = Executable(build_program(alone[0], alone[1], device, auto=True)[0])
     files = {f"input_{n}.npy": _npy(array) for n, array in enumerate(given)}
     files |= {f"expected_{n}.npy": _npy(array) for n, array in enumerate(expected)}

@@ -6,24 +6,31 @@ from dataclasses import replace
 from typing import Self
 
 from opsched.api.schedule import OpSchedule
+from opsched.auto.picking import check_values
 from opsched.dsl.names import unfenced
 from opsched.dsl.tensor import Tensor
 from opsched.errors import RefusalError
 from opsched.graph.blocks import describe_block
-from opsched.graph.function import Function
+from opsched.graph.choices import graph_choices
+from opsched.graph.function import Function, define_function
 from opsched.graph.naming import did_you_mean
 from opsched.graph.regrouping import regrouped
 from opsched.graph.sharing import block_name
 from opsched.schedule.refusal import quoted
-from opsched.schedule.state import Schedule
+from opsched.schedule.state import Schedule, Value
 from opsched.schedule.vpes import vpes_of
+from opsched.vdevice import VDevice
 
 
 class Grouping:
     """`function` has no steps on its blocks. `handles` and `positions` count those blocks."""
 
     def __init__(self, function: Function, aliases: Mapping[str, Tensor]) -> None:
-        self._aliases = aliases
+        self._aliases, self.unpicked = aliases, function
+        """The function before its graph's choices got values."""
+        self._start(function)
+
+    def _start(self, function: Function) -> None:
         self._first = {frozenset(b.by_id) for b in function.blocks if isinstance(b, Schedule)}
         self._take(function, {})
 
@@ -39,11 +46,29 @@ class Grouping:
         own |= {s: n for n, handle in self.handles.items() for s in handle.initial.by_id}
         self.positions = own | {a: own[b] for a, b in function.absorbed.items() if b in own}
 
-    def unscheduled(self) -> Self:
-        """The same op-blocks, with new handles."""
+    def copy(self) -> Self:
+        """With handles of its own."""
         other = copy.copy(self)
         other._take(self.function, {})
+        for n, handle in self.handles.items():
+            other.handles[n].state = handle.state
         return other
+
+    def choose(self, values: Mapping[str, Value], device: VDevice, cause: str) -> None:
+        """Defines the function again, with these values. All handles go stale for this `cause`."""
+        first, choices = self.unpicked, graph_choices(self.unpicked.graphs, device)
+        check_values(values, choices)
+        wanted = {**self.function.picks, **values}
+        picks = {name: value for name, value in wanted.items() if value != choices[name].default}
+        if picks == self.function.picks:
+            return
+        if any(h.state.steps or self.is_regrouped(h.initial) for h in self.handles.values()):
+            raise RefusalError("its op-blocks have steps, which would be lost", "this step first")
+        name, fuse = first.signature.name, len(first.graphs) > 1
+        function = define_function(name, *first.given, device, fuse=fuse, picks=picks)
+        for handle in self.handles.values():
+            handle.retire(cause)
+        self._start(function)
 
     def locate(self, symid: object) -> tuple[OpSchedule, str]:
         """The handle and the id of the stage that was defined to hold a tensor."""
@@ -96,9 +121,16 @@ class Grouping:
 
     def script(self) -> str:
         """The Python that gives this function of a module called `mod` these op-blocks."""
-        blocks = [h.initial for h in self.handles.values() if self.is_regrouped(h.initial)]
-        lines = "".join(f"    [{', '.join(map(quoted, block.by_id))}],\n" for block in blocks)
-        return lines and f"mod.regroup({quoted(self.function.signature.name)}, [\n{lines}])\n"
+        name, picks = quoted(self.function.signature.name), self.function.picks
+        lines = "".join(f"    [{', '.join(map(quoted, group))}],\n" for group in self.groups)
+        chosen = f"mod.choose({dict(picks)!r}, {name})\n" if picks else ""
+        return chosen + (lines and f"mod.regroup({name}, [\n{lines}])\n")
+
+    @property
+    def groups(self) -> list[list[str]]:
+        """The stages of each op-block that a merge or a split made."""
+        blocks = (handle.initial for handle in self.handles.values())
+        return [list(block.by_id) for block in blocks if self.is_regrouped(block)]
 
 
 def _placed_like(block: Schedule, sources: Sequence[Schedule]) -> Schedule:

@@ -13,6 +13,8 @@ from opsched import vdevice
 from opsched.api.executable import Executable
 from opsched.api.grouping import Grouping
 from opsched.api.schedule import OpSchedule, users_line
+from opsched.api.strategies import Strategy
+from opsched.auto.choices import Choice
 from opsched.auto.picking import unscheduled
 from opsched.auto.plain import plain_schedule
 from opsched.collector import rare_collection
@@ -20,6 +22,7 @@ from opsched.dsl.names import unfenced
 from opsched.dsl.tensor import Tensor
 from opsched.errors import RefusalError, ScheduleError, ShapeError
 from opsched.graph.blocks import OpBlock, describe_block
+from opsched.graph.choices import graph_choices
 from opsched.graph.comparison import Comparison, compare
 from opsched.graph.function import Function, define_function
 from opsched.graph.implementations import implemented
@@ -30,7 +33,7 @@ from opsched.graph.saving import SavedModule, Sides, write_module
 from opsched.graph.sharing import block_name
 from opsched.lower.plan import Signature
 from opsched.schedule.script import script
-from opsched.schedule.state import Schedule
+from opsched.schedule.state import Schedule, Value
 from opsched.schedule.steps import attempting
 from opsched.vdevice.registry import Target
 
@@ -157,6 +160,16 @@ class Module:
             stages = [[grouping.locate(symid)[1] for symid in group] for group in groups]
             grouping.regroup(stages, f"the regrouping at {line}")
 
+    def choices(self, funcname: str | None = None) -> dict[str, Choice]:
+        """The graph passes that may be turned on or off, where that would change a function."""
+        return graph_choices(self._groupings[self._name(funcname)].unpicked.graphs, self.target)
+
+    def choose(self, values: Mapping[str, Value], funcname: str | None = None) -> None:
+        """Sets some of `choices()`. It comes before other steps, and earlier handles go stale."""
+        name, line = self._name(funcname), users_line()
+        with attempting("choose", f"for {name}", line), rare_collection():
+            self._groupings[name].choose(values, self.target, f"the choice at {line}")
+
     def signature(self, funcname: str | None = None) -> Signature:
         """A function's `inputs` and `outputs`, its symbolic `sizes`, and its tensors' `symids`."""
         return self._functions[self._name(funcname)].signature
@@ -221,6 +234,20 @@ class Module:
             parts += [script(handle.state, name, block_name(handle.initial)) for handle in stepped]
         return "\n".join(filter(None, parts))
 
+    def copy(self) -> Self:
+        """A module with the same functions and steps, which is scheduled on its own."""
+        other = copy.copy(self)
+        other._groupings = {name: own.copy() for name, own in self._groupings.items()}
+        return other
+
+    def tuned(self, store: str | os.PathLike[str], *, strategies: Sequence[Strategy] = ()) -> Self:
+        """A copy whose automatic op-blocks take what `opsched.optimize` found for equal ones."""
+        from opsched.api.records import apply_records
+
+        other = self.copy()
+        apply_records(other, Path(store), strategies)
+        return other
+
     def retarget(self, target: Target) -> Module:
         """A new module with the same functions, for another target, and with no steps."""
         (first, function), *others = self._functions.items()
@@ -235,11 +262,10 @@ class Module:
 
         Every stage is stored, in plain loops. A device takes one instruction's tile at a time.
         """
-        module, line = copy.copy(self), users_line()
-        module._groupings = {name: own.unscheduled() for name, own in self._groupings.items()}
-        for name, grouping in module._groupings.items():
-            for n, handle in grouping.handles.items():
-                placed = unscheduled(handle.initial, self._groupings[name].handles[n].state)
+        module, line = self.copy(), users_line()
+        for grouping in module._groupings.values():
+            for handle in grouping.handles.values():
+                placed = unscheduled(handle.initial, handle.state)
                 handle.state = plain_schedule(replace(placed, picks=()), line)
         return module
 
@@ -258,15 +284,18 @@ class Module:
         state: Mapping[str, str] | None = None,
         winograd: bool = True,
         spread: str | None = "tiles",
+        tuning: str | os.PathLike[str] | None = None,
     ) -> Executable:
         """Builds every function. Without `auto`, a block with no steps stays as plain loops.
 
         `state` maps each output that the executable keeps to the input that it is in the next call.
         Without `winograd`, automatic schedules compute convolutions as direct sums. `spread` says
         how several vPEs share the work: "tiles", "barriers", "blocks", "pipeline" or None.
+        `tuning` is the store of `opsched.optimize`; see `tuned`.
         """
-        functions = [self._function(name, winograd=winograd) for name in self._functions]
-        defined = list(self._functions.values())
+        own = self if tuning is None else self.tuned(tuning)
+        functions = [own._function(name, winograd=winograd) for name in own._functions]
+        defined = list(own._functions.values())
         program, _ = build_program(
             functions, defined, self.target, auto=auto, state=state, spread=spread
         )

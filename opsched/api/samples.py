@@ -7,7 +7,6 @@ import numpy as np
 
 from opsched.dsl.dtypes import BITS, is_float, to_numpy
 from opsched.emit.freestanding import Sample
-from opsched.emit.program import Argument
 from opsched.emit.signature import signature
 from opsched.errors import ShapeError
 from opsched.runtime.arguments import as_input, check_count
@@ -51,23 +50,24 @@ def _sample(function: Function, inputs: Sequence[object] | None) -> Sample:
     return Sample(entry, arrays, outputs, list(map(tolerance, outputs)), plan.workspace_bytes)
 
 
+def random_array(rng: np.random.Generator, dtype: str, shape: Shape, wide: int = 2) -> Array:
+    """Integers wider than a byte are below `wide`: by default 0 or 1, as they may be positions."""
+    if is_float(dtype):
+        return np.asarray(rng.standard_normal(shape, np.float32)).astype(to_numpy(dtype))
+    limit = 2 if dtype == "bool" else 256 if BITS[dtype] == 8 else wide
+    return np.asarray(rng.integers(limit, size=shape)).astype(to_numpy(dtype))
+
+
 def random_inputs(function: Function) -> list[Array]:
-    """Integers wider than a byte are 0 or 1, since they are often positions."""
-    rng = np.random.default_rng(0)
-
-    def draw(argument: Argument, shape: Shape) -> Array:
-        dtype = to_numpy(argument.dtype)
-        if is_float(argument.dtype):
-            return np.asarray(rng.standard_normal(shape, np.float32)).astype(dtype)
-        whole_byte = argument.dtype != "bool" and BITS[argument.dtype] == 8
-        return np.asarray(rng.integers(256 if whole_byte else 2, size=shape)).astype(dtype)
-
-    arguments = function.entry.inputs
+    rng, arguments = np.random.default_rng(0), function.entry.inputs
     for length in _LENGTHS:
         shapes = [tuple(length if isinstance(d, str) else d for d in a.shape) for a in arguments]
         with suppress(ShapeError):
             function.plan_for(*shapes)
-            return list(map(draw, arguments, shapes))
+            return [
+                random_array(rng, a.dtype, shape)
+                for a, shape in zip(arguments, shapes, strict=True)
+            ]
     raise _needs_inputs(function, "no shapes were found that it accepts")
 
 

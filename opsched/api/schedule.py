@@ -345,7 +345,11 @@ class OpSchedule:
 
     def script(self) -> str:
         """The Python that gives this block of a module called `mod` the same steps."""
-        groups = self._grouping.script() if self._grouping.is_regrouped(self.initial) else ""
+        groups = (
+            self._grouping.script()
+            if self._grouping.is_regrouped(self.initial) or self._grouping.function.picks
+            else ""
+        )
         return groups + script(self.state, self.function, block_name(self.initial))
 
     def lower(self, after: str = "tensorize") -> str:

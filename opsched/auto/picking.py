@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import replace
 
-from opsched.auto.choices import Space, noting_choices
+from opsched.auto.choices import Choice, Space, noting_choices
 from opsched.auto.rules import auto_schedule
 from opsched.errors import RefusalError
 from opsched.schedule.state import CHOOSE, PLACE, Pick, Schedule, Step, Value
@@ -35,19 +35,33 @@ def picks_of(schedule: Schedule) -> dict[str, Value]:
 def choose(schedule: Schedule, values: Mapping[str, Value], line: str) -> Schedule:
     if not schedule.is_automatic:
         raise RefusalError("it has steps, so it is not automatic", "s.reset() first")
-    if not isinstance(values, Mapping) or not all(isinstance(name, str) for name in values):
-        raise RefusalError(f"{values!r} is no dict by name", "names from s.choices()")
-    wanted = picks_of(schedule) | dict(values)
-    chosen = with_picks(schedule, wanted)
-    space = space_of(chosen)
-    for name, value in values.items():
-        if name not in space.choices:
-            raise RefusalError(f"it has no choice {name!r}", ", ".join(space.choices) or "a step")
-        if value not in (options := space.choices[name].options):
-            raise RefusalError(f"{name} cannot be {value!r}", ", ".join(map(repr, options)))
+    _check_form(values)
+    chosen = chosen_unchecked(schedule, values, line)
+    wanted, space = picks_of(chosen), space_of(chosen)
+    check_values(values, space.choices)
     for names, model in space.models.items():
         if (own := {n: wanted[n] for n in names if n in wanted}) and model(own) is None:
             listed = ", ".join(f"{name}={value!r}" for name, value in own.items())
             raise RefusalError(f"a tile with {listed} does not fit", "a smaller one")
+    return chosen
+
+
+def chosen_unchecked(schedule: Schedule, values: Mapping[str, Value], line: str) -> Schedule:
     step = Step(CHOOSE, None, (dict(values),), {}, None, line)
-    return replace(chosen, steps=(*schedule.steps, step))
+    return replace(
+        with_picks(schedule, {**picks_of(schedule), **values}), steps=(*schedule.steps, step)
+    )
+
+
+def _check_form(values: object) -> None:
+    if not isinstance(values, Mapping) or not all(isinstance(name, str) for name in values):
+        raise RefusalError(f"{values!r} is no dict by name", "names from choices()")
+
+
+def check_values(values: Mapping[str, Value], choices: Mapping[str, Choice]) -> None:
+    _check_form(values)
+    for name, value in values.items():
+        if name not in choices:
+            raise RefusalError(f"it has no choice {name!r}", ", ".join(choices) or "other steps")
+        if value not in (options := choices[name].options):
+            raise RefusalError(f"{name} cannot be {value!r}", ", ".join(map(repr, options)))

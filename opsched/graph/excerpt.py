@@ -1,4 +1,4 @@
-"""One op-block as a function of its own."""
+"""Some op-blocks as a function of their own."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
@@ -7,13 +7,13 @@ from opsched.dsl import index as ix
 from opsched.dsl.index import Size, Var
 from opsched.dsl.sizes import Solution, value_of
 from opsched.dsl.tensor import Tensor
-from opsched.graph.function import Function
+from opsched.graph.function import Block, Function
 from opsched.lower.plan import SizeCheck
 
 
 def excerpt(
     function: Function,
-    position: int,
+    blocks: Sequence[Block],
     inputs: Sequence[Tensor],
     outputs: Sequence[Tensor],
     sizes: Mapping[Var, int],
@@ -34,4 +34,4 @@ def excerpt(
         solutions=tuple(Solution(size, ix.as_index(sizes[size])) for size in whole.sizes.values()),
         checks=tuple(checks),
     )
-    return replace(function, signature=signature, blocks=(function.blocks[position],))
+    return replace(function, signature=signature, blocks=tuple(blocks))

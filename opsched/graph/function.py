@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from opsched.auto.devices.operators import operators_of
@@ -35,7 +35,7 @@ from opsched.graph.scans import Scans
 from opsched.graph.signature import open_checks, signature
 from opsched.lower.plan import ExternCall, Signature, SizeCheck
 from opsched.schedule.stage import Stage, plain_stage
-from opsched.schedule.state import Schedule
+from opsched.schedule.state import Schedule, Value
 from opsched.vdevice.device import VDevice
 
 Block = Schedule | ExternCall
@@ -47,7 +47,8 @@ class Function:
     """`blocks` run in order. `given` are the inputs and outputs as the user passed them.
 
     `graphs` has the graph before any pass and after each. `absorbed` gives, for the symid of a
-    tensor that a pass took away, that of the tensor which now holds its elements.
+    tensor that a pass took away, that of the tensor which now holds its elements. `picks` are
+    the values that were given to the graph's choices.
     """
 
     signature: Signature
@@ -55,11 +56,19 @@ class Function:
     given: tuple[tuple[Tensor, ...], tuple[Tensor, ...]]
     graphs: Mapping[str, Graph]
     absorbed: Mapping[str, str]
+    picks: Mapping[str, Value] = field(default_factory=dict)
 
 
 def define_function(
-    name: str, inputs: Any, outputs: Any, device: VDevice, *, fuse: bool = False
+    name: str,
+    inputs: Any,
+    outputs: Any,
+    device: VDevice,
+    *,
+    fuse: bool = False,
+    picks: Mapping[str, Value] | None = None,
 ) -> Function:
+    picks = dict(picks or {})
     if not isinstance(name, str) or not name:
         raise ShapeError(f"a function's name is a string of at least one character, not {name!r}")
     given = (
@@ -82,9 +91,9 @@ def define_function(
     graphs, guarded = {IMPORTED: graph}, set()
     absorbed: dict[str, str] = {}
     # Passes and fusion would take apart the groups of stages that whole operators stand for.
-    fuse = fuse and not operators_of(device)
+    fuse = (fuse or any(picks.values())) and not operators_of(device)
     if fuse:
-        graphs = run_passes(_guarded(graph, names, checks), device)
+        graphs = run_passes(_guarded(graph, names, checks), device, picks)
         graph = list(graphs.values())[-1]
         results, guarded = graph.outputs, {op for op in graph.operations if isinstance(op, Compute)}
         scans = Scans(operations_of(results, arguments), results)
@@ -112,7 +121,7 @@ def define_function(
             own = frozenset(tensor for op in group for tensor in op.outputs if tensor in shared)
             blocks.append(Schedule(device, by_id, own, names, known.sizes, known.facts))
     known = replace(known, checks=(*known.checks, *open_checks(checks)))
-    return Function(known, tuple(blocks), given, graphs, absorbed)
+    return Function(known, tuple(blocks), given, graphs, absorbed, picks)
 
 
 def _guarded(graph: Graph, names: Mapping[Tensor, str], checks: list[SizeCheck]) -> Graph:

@@ -10,6 +10,7 @@ from opsched.dsl.tensor import Constant, Tensor, operations_of
 from opsched.emit.routine import Routine, emit_routine
 from opsched.graph.fingerprint import Description, describe, describe_schedule
 from opsched.graph.growth import Growing
+from opsched.graph.naming import with_new_stem
 from opsched.lower.constants import Folded
 from opsched.lower.pipeline import lower, settle
 from opsched.lower.plan import RoutineCall
@@ -137,7 +138,7 @@ def _routine(
 
 def _call(routine: Routine, model: Description, block: Schedule, own: Description) -> RoutineCall:
     arguments, shared, per_thread = storage.decode(routine.links, _outside(block, own))
-    renamed = partial(_renamed, dict(zip(model.names, own.names, strict=True)))
+    renamed = partial(with_new_stem, dict(zip(model.names, own.names, strict=True)))
     ports = {*block.inputs, *block.results}
 
     def argument(tensor: Tensor) -> Tensor:
@@ -155,11 +156,3 @@ def _call(routine: Routine, model: Description, block: Schedule, own: Descriptio
         renamed,
         {written: meant for written, meant in subjects if written != meant},
     )
-
-
-def _renamed(names: dict[str, str], name: str) -> str:
-    """A stage that a step adds is named after another, with a suffix that starts with a dot."""
-    stem = name
-    while stem and stem not in names:
-        stem = stem.rpartition(".")[0]
-    return names[stem] + name[len(stem) :] if stem else name

@@ -75,14 +75,14 @@ def cached_file(name: str, produce: Callable[[], bytes]) -> Path:
 
 def cached_record(key: str, kind: Any, generate: Callable[[], _Record]) -> _Record:
     """What `generate` gave for this key, with this copy of opsched, on this kind of CPU."""
-    name = fingerprint(key, _own_sources(), sorted(host.features())) + ".code"
+    name = fingerprint(key, own_sources(), sorted(host.features())) + ".code"
     path = cached_file(name, lambda: msgspec.msgpack.encode(generate()))
     record: _Record = msgspec.msgpack.decode(path.read_bytes(), type=kind)
     return record
 
 
 @cache
-def _own_sources() -> str:
+def own_sources() -> str:
     """Changes when any file of opsched does. Sizes and times cost far less than contents."""
     files = []
     folders = [str(Path(__file__).parents[1])]

@@ -1,9 +1,10 @@
 """The passes that simplify a model's graph and cut it into op-blocks, in order."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 
 from opsched.graph.dataflow import Graph
 from opsched.graph.passes.constants import fold_constants
+from opsched.graph.passes.divisions import move_divisions
 from opsched.graph.passes.factors import move_factors
 from opsched.graph.passes.fusion import fuse
 from opsched.graph.passes.integers import use_integer_sums
@@ -24,6 +25,7 @@ PASSES: dict[str, Callable[[Graph], Graph]] = {
     "views": inline_views,
     "integers": use_integer_sums,
     "constants": fold_constants,
+    "divisions": move_divisions,
     "subexpressions": merge_equal_computes,
     "strictness": make_strict,
     "scales": fold_scales,
@@ -32,11 +34,14 @@ PASSES: dict[str, Callable[[Graph], Graph]] = {
     "layouts": choose_layouts,
 }
 
+_OPTIONAL = ("divisions",)
 
-def run_passes(graph: Graph, device: VDevice) -> dict[str, Graph]:
-    """The graph as it was given, and after each pass."""
+
+def run_passes(graph: Graph, device: VDevice, picks: Mapping[str, object]) -> dict[str, Graph]:
+    """The graph as it was given, and after each pass. `picks` turn passes on and off."""
     after = {IMPORTED: graph}
-    for title in track("Simplifying the graph", PASSES):
+    titles = [title for title in PASSES if picks.get(title, title not in _OPTIONAL)]
+    for title in track("Simplifying the graph", titles):
         graph = after[title] = PASSES[title](graph)
     if device.is_accelerator and not device.unconstrained:
         after["matrices"] = block_matrices(graph, device)

@@ -17,7 +17,7 @@ def move_factors(graph: Graph) -> Graph:
     planned: dict[Compute, Definition] = {}
     factors: dict[Operation, float] = {}
     for op in graph.operations:
-        for load in _operands(op):
+        for load in operands_of(op):
             source = graph.compute_of(load.source)
             if source is None or graph.is_output(source) or len(graph.readers[source]) > 1:
                 continue
@@ -37,7 +37,7 @@ def move_factors(graph: Graph) -> Graph:
     return graph.rewritten(change, planned) if factors else replace(graph, successors={})
 
 
-def _operands(op: Operation) -> tuple[Load, ...]:
+def operands_of(op: Operation) -> tuple[Load, ...]:
     """Of a plain sum of products of floats."""
     if not isinstance(op, Compute) or not op.definition.is_plain_sum:
         return ()
