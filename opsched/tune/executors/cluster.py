@@ -88,7 +88,7 @@ class ClusterExecutor(Executor):
             answers = self._client.run(_describe, workers=new, on_error="return") if new else {}
         except OSError:
             raise Error(f"the Dask scheduler at {self._address} is gone") from None
-        except ImportError as error:  # the scheduler unpickles nothing, so this is a worker's
+        except ImportError as error:
             raise _unfit("a Dask worker", f"cannot import opsched ({error})") from None
         self._members = {at: member for at, member in self._members.items() if at in threads}
         for address, answer in answers.items():

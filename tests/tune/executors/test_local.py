@@ -11,6 +11,7 @@ import time
 from pathlib import Path
 
 import pytest
+from clusters import is_gone, wait_until
 
 import opsched
 from opsched.tune.executors import Failure, open_executor
@@ -25,18 +26,6 @@ def executor():
 def results(executor, function, value, items, **options):
     pairs = executor.run(function, executor.share(value), items, **{"timeout": None, **options})
     return [result for _, result in sorted(pairs, key=lambda pair: pair[0])]
-
-
-def wait_until(condition):
-    deadline = time.monotonic() + 60
-    while not condition():
-        assert time.monotonic() < deadline
-        time.sleep(0.02)
-
-
-def is_gone(pid):
-    listed = subprocess.run(["ps", "-o", "stat=", "-p", str(pid)], capture_output=True, text=True)
-    return listed.stdout.strip()[:1] in ("", "Z")
 
 
 def test_lambdas_and_local_classes_travel_both_ways(executor):
