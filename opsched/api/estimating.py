@@ -33,9 +33,8 @@ def estimate(
     shapes = input_shapes(function.signature, sizes)
     program, _ = build_program([function], [defined], device, auto=auto, spread=spread, hollow=True)
     (entry,) = program.code.entries
-    log, plan = dry_run(program, shapes)
-    title = f"{entry.name} on {device.name}"
-    return Estimate(title, History(log, device), entry.blocks, plan.workspace_bytes)
+    score, plan = dry_run(program, shapes)
+    return Estimate(entry, plan, History(score, device))
 
 
 def input_shapes(signature: Signature, sizes: Mapping[str, int]) -> list[Shape]:

@@ -102,17 +102,15 @@ class Executable:
     def trace(self, *inputs: object, out: object = None) -> Trace:
         """Runs on the simulator as a call does, and times the run by the device's description."""
         from opsched.api.trace import Trace
-        from opsched.sim.history import History
+        from opsched.sim.history import LoggedHistory
 
         function, device = self._simulated("trace", "exe.time(...)")
-        results, log, replay, workspace = function.record(self._complete(inputs), out)
+        results, log, replay, plan = function.record(self._complete(inputs), out)
         entry = function.entry
         outputs = {
             argument.name: array for argument, array in zip(entry.outputs, results, strict=True)
         }
-        title = f"{entry.name} on {device.name}"
-        history = History(log, device)
-        return Trace(title, history, entry.blocks, workspace, outputs, replay)
+        return Trace(entry, plan, LoggedHistory(log, device), outputs, replay)
 
     def compare(self, record: str | os.PathLike[str]) -> Divergence:
         """Repeats the call that an export built with `make DEBUG=1` recorded in a folder or a file.

@@ -1,7 +1,7 @@
 """What `mod.estimate` and `exe.trace` return: a run's modelled costs, and its results."""
 
 import os
-from collections.abc import Sequence
+from collections import Counter
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -9,23 +9,19 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from opsched.dsl import dtypes
+from opsched.emit.program import Entry
 from opsched.errors import Error, ShapeError
 from opsched.graph.naming import did_you_mean
 from opsched.runtime.atomic import write_atomically
 from opsched.runtime.buffers import Array
-from opsched.sim.accounts import (
-    BlockCost,
-    BlockCosts,
-    block_costs,
-    memory_bytes,
-    peak_rates,
-    reuse,
-    traffic,
-)
+from opsched.runtime.plan import Plan
+from opsched.sim.accounts import BlockCost, BlockCosts, block_costs
 from opsched.sim.chrome import chrome_trace
 from opsched.sim.function import Replay
-from opsched.sim.history import History
+from opsched.sim.history import History, LoggedHistory
 from opsched.sim.listing import Listing
+from opsched.sim.peaks import peak_rates, reached_rates
+from opsched.vdevice.kinds import kinds
 
 if TYPE_CHECKING:
     from opsched.viz.roofline import Roofline
@@ -40,33 +36,47 @@ class Estimate:
     `counts` says how many times each instruction ran.
     """
 
-    def __init__(
-        self, title: str, history: History, symids: Sequence[tuple[str, ...]], workspace: int
-    ) -> None:
-        self._title, self._history, self._symids = title, history, symids
-        self.cycles = history.timing.cycles
-        self.device_cycles = history.timing.device_cycles
-        self.dram_bytes = history.dram_bytes
-        self.energy_pj = history.energy_pj
-        self.busy = history.busy
-        self.busy_by_vpe = history.busy_by_vpe
-        self.counts = history.counts
-        self.fences = history.fences
-        self.host_elements = history.host_elements
-        self.words = len(history.words)
-        self.traffic, self.reuse = traffic(history), reuse(history)
-        self.memory_bytes = memory_bytes(history) | {"workspace": workspace}
-
-    @cached_property
-    def utilisation(self) -> float:
-        """The share of the arrays' peak that the run's multiply-adds use."""
-        peak = peak_rates(self._history)[0] * len(self._history.hosts) * self.cycles
-        return sum(block.macs for block in self.blocks) / peak if peak else 0.0
+    def __init__(self, entry: Entry, plan: Plan, history: History) -> None:
+        self._entry, self._plan, self._history = entry, plan, history
+        self._title, total = f"{entry.name} on {history.device.name}", history.total
+        self.cycles, self.device_cycles = history.timing.cycles, history.device_cycles
+        self.dram_bytes, self.energy_pj = total.dram_bytes, total.energy_pj
+        self.words, self.fences, self.host_elements = total.words, total.fences, total.host_elements
+        self.counts, busy, units = total.counts(), total.busy(), history.units
+        self.busy_by_vpe = {n: {unit: busy[n, unit] for unit in units[n]} for n in history.vpes}
+        names = (unit for n in history.vpes for unit in units[n])
+        self.busy = {unit: sum(busy[n, unit] for n in history.vpes) for unit in names}
 
     @cached_property
     def blocks(self) -> BlockCosts:
         """For each op-block: its cycles, its floor, the unit that bounds it and its stalls."""
-        return block_costs(self._history, self._symids)
+        return block_costs(self._history, self._entry, list(self._plan.sizes))
+
+    @cached_property
+    def utilisation(self) -> float:
+        """Useful multiply-adds, as a share of what all the device's arrays can do in `cycles`."""
+        device, steps = self._history.device, self._history.score.steps
+        peak = sum(
+            n * peak_rates(device, vpe, steps)[0] for vpe, n in Counter(kinds(device)).items()
+        )
+        useful = sum(block.useful_macs for block in self.blocks)
+        return useful / (peak * self.cycles) if peak * self.cycles else 0.0
+
+    @cached_property
+    def memory_bytes(self) -> dict[str, int]:
+        """The bytes in use of each on-chip memory, on its fullest vPE, and of the "workspace"."""
+        workspace = self._history.device.host_name("workspace")
+        return self._history.total.memory_bytes() | {workspace: self._plan.workspace_bytes}
+
+    @cached_property
+    def reuse(self) -> float:
+        """The bytes that instructions read on chip, for each that they read from DRAM."""
+        return self._history.total.reuse()
+
+    @cached_property
+    def traffic(self) -> dict[tuple[str, str], int]:
+        """Bytes, by the memory of an instruction's input and that of its result, or "dram"."""
+        return self._history.total.traffic()
 
     def block(self, which: str | int) -> BlockCost:
         """The one of `blocks` that has this symid or this number."""
@@ -96,13 +106,13 @@ class Estimate:
             first if start is None else start,
             first + max(length, 1) if stop is None else stop,
         )
-        return Timeline(self._title, self._history.lanes, start, stop, self.blocks)
+        return Timeline(self._title, self._history.lanes_within, start, stop, self.blocks)
 
     def roofline(self) -> "Roofline":
         """A picture of how close each op-block comes to the device's arithmetic or DRAM limit."""
         from opsched.viz.roofline import Roofline
 
-        return Roofline(self._title, self.blocks, *peak_rates(self._history))
+        return Roofline(self._title, self.blocks, *reached_rates(self._history.score.steps))
 
     def __repr__(self) -> str:
         title, whole, words = self._history.title, max(self.cycles, 1), self.words
@@ -124,16 +134,17 @@ class Estimate:
 class Trace(Estimate):
     """With the run's `outputs`, and an entry of `instructions` for each issued word."""
 
+    _history: LoggedHistory
+
     def __init__(
         self,
-        title: str,
-        history: History,
-        symids: Sequence[tuple[str, ...]],
-        workspace: int,
+        entry: Entry,
+        plan: Plan,
+        history: LoggedHistory,
         outputs: dict[str, Array],
         replay: Replay,
     ) -> None:
-        super().__init__(title, history, symids, workspace)
+        super().__init__(entry, plan, history)
         self.outputs, self._replay = outputs, replay
         self.instructions = Listing(history)
 

@@ -13,6 +13,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from opsched.dsl.dtypes import ALIGNMENT
+from opsched.emit.formula import Formula
 
 if TYPE_CHECKING:
     from opsched.vdevice import Instruction, VDevice
@@ -39,6 +40,14 @@ class Growth(msgspec.Struct, frozen=True):
     room: int
 
 
+class Work(msgspec.Struct, frozen=True):
+    """The multiply-adds that an op-block is defined by, and the bytes of its inputs and results."""
+
+    symids: tuple[str, ...]
+    macs: Formula | int
+    bytes: Formula | int
+
+
 class Entry(msgspec.Struct, frozen=True):
     """A function of a module: `{symbol}_plan` and `{symbol}_run` in C.
 
@@ -57,6 +66,7 @@ class Entry(msgspec.Struct, frozen=True):
     growing: tuple[Growth, ...] = ()
     results: tuple[tuple[Argument, ...], ...] = ()
     steered: tuple[int, ...] = ()
+    work: tuple[Work, ...] = ()
 
 
 class Callback(msgspec.Struct, frozen=True):

@@ -21,6 +21,7 @@ from opsched.graph.signature import unique_names
 from opsched.graph.tasks.planning import Order, as_placed, check_way, has_choices, spread_function
 from opsched.graph.waits import waits
 from opsched.graph.weights import Weights
+from opsched.graph.work import work_of
 from opsched.lower.arena import Claim, pack
 from opsched.lower.hollow import hollow_steps
 from opsched.lower.pipeline import lower
@@ -92,8 +93,11 @@ def build_program(
         code = structs.replace(
             emit_module(plans, routines, symbols, device), state=kept, strict=strict
         )
-        pairs = zip(code.entries, growing, strict=True)
-        entries = tuple(structs.replace(entry, growing=own.arguments) for entry, own in pairs)
+        works = (work_of(function) if device.is_accelerator else () for function in functions)
+        entries = tuple(
+            structs.replace(entry, growing=own.arguments, work=work)
+            for entry, own, work in zip(code.entries, growing, works, strict=True)
+        )
         code = structs.replace(code, entries=entries)
         compiler.start_rest(code)
         packed = np.empty(0, np.uint8) if hollow else weights.pack()

@@ -1,20 +1,21 @@
 """Where a timed run's cycles went: for each op-block, what bounds it and what that waits for."""
 
+import math
+from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
-from itertools import islice
+from dataclasses import dataclass, replace
+from itertools import accumulate, pairwise
 
 import numpy as np
 
-from opsched.dsl import index as ix
-from opsched.dsl.expr import Apply
-from opsched.dsl.node import Expr
-from opsched.dsl.sizes import value_of
-from opsched.dsl.tensor import Definition
+from opsched.emit.formula import evaluate
+from opsched.emit.program import Entry
 from opsched.runtime.tables import table
-from opsched.sim.history import HOST_LABELS, History, Lane
-from opsched.sim.log import HOST_WORK as HOST_WORK_EVENT
-from opsched.sim.steps import Variant
+from opsched.sim.history import History
+from opsched.sim.lanes import HOST_LABELS
+from opsched.sim.peaks import peak_rates
+from opsched.sim.score import Mark, Phrase
+from opsched.sim.tallies import Tally
 from opsched.sim.timing import Times
 
 ISSUE, _, HOST_WORK = HOST_LABELS
@@ -30,7 +31,9 @@ class BlockCost:
 
     `busy` has the cycles of each unit, of the host's work and of its issuing. The largest is the
     `floor`, and `bound` is its name. `stalls` has the rest of `cycles`, by what went on meanwhile.
-    `macs` counts the multiply-adds of its instructions.
+    `macs` counts the multiply-adds of its instructions, and `useful_macs` those that its
+    definitions have. `compulsory_bytes` is its inputs and results, once each. No schedule on its
+    vPE does both in fewer than `ideal` cycles.
     """
 
     number: int
@@ -47,6 +50,10 @@ class BlockCost:
     dram_bytes: int
     energy_pj: float
     words: range
+    useful_macs: int = 0
+    compulsory_bytes: int = 0
+    ideal: int = 0
+    utilisation: float = 0.0
 
 
 class BlockCosts(tuple[BlockCost, ...]):
@@ -82,56 +89,74 @@ def _listed(stalls: Mapping[str, int]) -> str:
     return ", ".join(f"{cause} {cycles:,}" for cause, cycles in causes)
 
 
-def block_costs(history: History, blocks: Sequence[tuple[str, ...]]) -> BlockCosts:
-    """`blocks` has the symids of each."""
-    log, clock = history.log, history.timing.clock
-    known = {variant: _macs(variant) for variant in {step.variant for step in log.steps}}
-    by_step = np.array([(known[s.variant], s.dram_bytes) for s in log.steps], np.int64)
-    lanes, marks = _lanes_by_vpe(history), np.array(log.vpe_events, np.int64)
-    energies = np.array([step.variant.energy_pj for step in log.steps])
-    costs, first = [], 0
-    for number, (symids, (last, _)) in enumerate(zip(blocks, log.block_ends, strict=False)):
+def block_costs(history: History, entry: Entry, sizes: Sequence[int]) -> BlockCosts:
+    """`sizes` has the values of the function's."""
+    timing, items, ends = history.timing, history.score.items, history.score.block_ends
+    parts = list(map(slice, [0, *ends], ends))
+    tallies: dict[object, Tally] = {}
+    spent: dict[object, tuple[dict[str, int], str, dict[str, int]]] = {}
+    costs, word = [], 0
+    for number, (symids, part) in enumerate(zip(entry.blocks, parts, strict=False)):
+        last, vpe = part.stop, timing.vpes[part.stop - 1] if part.stop else 0
         # A vPE starts a block once it has switched and has had its signals.
-        before = max([first - 1, *marks[slice(*np.searchsorted(marks, (first, last)))].tolist()])
-        start, stop = (int(clock[at]) if at >= 0 else 0 for at in (before, last - 1))
-        vpe = int(history.vpes[last - 1]) if last else 0
-        spans = dict(_spans(history.units[vpe], lanes[vpe], before + 1, last))
-        busy = {name: int((ends - starts).sum()) for name, (starts, ends) in spans.items()}
-        bound = max(busy, key=busy.__getitem__)
-        events = history.events[first:last]
-        macs, traffic = by_step.reshape(-1, 2)[events[events >= 0]].sum(axis=0).tolist()
-        words = range(*np.searchsorted(history.words, (first, last)).tolist())
-        stalls = _stalls(spans, busy, bound, stop - start)
-        times = (start, stop - start, busy[bound], bound if busy[bound] else "", stalls, busy)
-        host = history.hosts[vpe]
-        energy = float(energies[events[events >= 0]].sum()) + len(words) * host.issue_pj
-        energy += (
-            sum(log.details[first + n] for n in np.flatnonzero(events == HOST_WORK_EVENT))
-            * host.element_pj
-        )
-        costs.append(
-            BlockCost(number, symids[-1], symids, vpe, *times, macs, traffic, energy, words)
-        )
-        first = last
-    return BlockCosts(costs)
+        marks = (at + 1 for at in range(part.start, last) if isinstance(items[at], Mark))
+        first = max(marks, default=part.start)
+        start, stop = timing.clock_before(first), timing.clock_before(last)
+        if (passages := (vpe, *timing.passages[first:last])) not in spent:
+            spans = dict(_spans(history, vpe, range(first, last)))
+            spent[passages] = _spent(spans, stop - start)
+        if (phrases := (vpe, *(x for x in items[part] if isinstance(x, Phrase)))) not in tallies:
+            tallies[phrases] = history.tally(part)
+        (busy, bound, stalls), tally = spent[passages], tallies[phrases]
+        times = (start, stop - start, busy.get(bound, 0), bound, dict(stalls), dict(busy))
+        words = range(word, word := word + tally.words)
+        counts = (tally.macs, tally.dram_bytes, tally.energy_pj, words)
+        costs.append(BlockCost(number, symids[-1], symids, vpe, *times, *counts))
+    return BlockCosts(sorted(_with_needs(costs, history, entry, sizes), key=lambda b: b.number))
 
 
-def _lanes_by_vpe(history: History) -> dict[int, Sequence[Lane]]:
-    lanes = iter(history.lanes)
-    return {n: [*islice(lanes, 1 + len(history.units[n]))] for n in history.busy_by_vpe}
+def _with_needs(
+    costs: Sequence[BlockCost], history: History, entry: Entry, sizes: Sequence[int]
+) -> Iterator[BlockCost]:
+    """The tasks of an op-block share what it needs as they share what it issued."""
+    needs = {w.symids: (evaluate(w.macs, sizes), evaluate(w.bytes, sizes)) for w in entry.work}
+    peaks = {vpe: peak_rates(history.device, vpe, history.score.steps) for vpe in history.vpes}
+    tasks: dict[tuple[str, ...], list[BlockCost]] = defaultdict(list)
+    for block in costs:
+        tasks[block.symids].append(block)
+    for symids, own in tasks.items():
+        issued = [block.macs for block in own], [block.dram_bytes for block in own]
+        shares = map(_shares, issued, needs[symids]) if symids in needs else issued
+        for block, macs, size in zip(own, *shares, strict=True):
+            rates = zip((macs, size), peaks[block.vpe], strict=True)
+            ideal = max((math.ceil(count / rate) for count, rate in rates if rate), default=0)
+            use = macs / most if (most := peaks[block.vpe][0] * block.cycles) else 0.0
+            yield replace(
+                block, useful_macs=macs, compulsory_bytes=size, ideal=ideal, utilisation=use
+            )
 
 
-def _spans(
-    names: Sequence[str], lanes: Sequence[Lane], first: int, last: int
-) -> Iterator[tuple[str, Spans]]:
-    host, *units = lanes
-    for name, lane in zip(names, units, strict=True):
-        own = slice(*np.searchsorted(lane.events, (first, last)))
-        yield name, (lane.starts[own], lane.ends[own])
-    own = slice(*np.searchsorted(host.events, (first, last)))
+def _shares(issued: Sequence[int], needed: int) -> list[int]:
+    """What the host does, and what a stride skips, was never issued, and does not count."""
+    whole = sum(issued)
+    reached = (min(needed, whole) * n // max(whole, 1) for n in accumulate(issued, initial=0))
+    return [b - a for a, b in pairwise(reached)]
+
+
+def _spans(history: History, vpe: int, positions: range) -> Iterator[tuple[str, Spans]]:
+    host, *units = history.lanes(history.course(positions), [vpe])
+    for name, lane in zip(history.units[vpe], units, strict=True):
+        yield name, (lane.starts, lane.ends)
     for label in (HOST_WORK, ISSUE):
-        chosen = host.kinds[own] == host.labels.index(label)
-        yield label, (host.starts[own][chosen], host.ends[own][chosen])
+        chosen = host.kinds == host.labels.index(label)
+        yield label, (host.starts[chosen], host.ends[chosen])
+
+
+def _spent(spans: Mapping[str, Spans], cycles: int) -> tuple[dict[str, int], str, dict[str, int]]:
+    """A block's `busy`, `bound` and `stalls`."""
+    busy = {name: int((ends - starts).sum()) for name, (starts, ends) in spans.items()}
+    bound = max(busy, key=busy.__getitem__)
+    return busy, bound if busy[bound] else "", _stalls(spans, busy, bound, cycles)
 
 
 def _stalls(
@@ -154,58 +179,3 @@ def _union(one: Spans, other: Spans) -> Spans:
     starts, ends = starts[order], np.maximum.accumulate(ends[order])
     gaps = starts[1:] > ends[:-1]
     return starts[np.append(True, gaps)], ends[np.append(gaps, True)]
-
-
-def peak_rates(history: History) -> tuple[float, float]:
-    """Multiply-adds and DRAM bytes a cycle, if each unit ran only its fastest of this run."""
-    best: dict[str, list[tuple[float, float]]] = {}
-    for variant, traffic in {(step.variant, step.dram_bytes) for step in history.log.steps}:
-        cycles = max(variant.cycles, 1)
-        rates = (_macs(variant) / cycles, traffic / cycles)
-        best.setdefault(variant.rules.unit.name, []).append(rates)
-    total = sum((np.max(rates, axis=0) for rates in best.values()), np.zeros(2))
-    return float(total[0]), float(total[1])
-
-
-def traffic(history: History) -> dict[tuple[str, str], int]:
-    found: dict[tuple[str, str], int] = {}
-    counts = np.bincount(history.events[history.events >= 0]).tolist()
-    for step, count in zip(history.log.steps, counts, strict=True):
-        names = [place.name if place else "dram" for place in step.places]
-        results = len(step.variant.rules.instruction.results)
-        for name, footprint in list(zip(names, step.variant.footprints, strict=True))[results:]:
-            found[name, names[0]] = found.get((name, names[0]), 0) + count * footprint.bytes
-    return found
-
-
-def reuse(history: History) -> float:
-    moved = traffic(history).items()
-    brought = sum(n for (source, _), n in moved if source == "dram")
-    return sum(n for (source, _), n in moved if source != "dram") / brought if brought else 0.0
-
-
-def memory_bytes(history: History) -> dict[str, int]:
-    found = {memory.name: 0 for memory in history.vpe.memories}
-    for step in history.log.steps:
-        for access in step.writes:
-            if (memory := step.places[access.operand]) and memory.name in found:
-                found[memory.name] = max(found[memory.name], access.stop - memory.address)
-    return found
-
-
-def _macs(variant: Variant) -> int:
-    counts = (multiply_adds(definition) for _, definition in variant.rules.instruction.stages)
-    return sum(max(value_of(count, variant.sizes), 0) for count in counts)
-
-
-def multiply_adds(definition: Definition) -> ix.Index:
-    """It has none unless it is a reduction of products."""
-    if definition.combiner is None or not any(map(_is_product, definition.values)):
-        return ix.ZERO
-    return ix.product(axis.extent for axis in (*definition.axes, *definition.reduce_axes))
-
-
-def _is_product(value: Expr) -> bool:
-    while isinstance(value, Apply) and value.op == "cast":
-        value = value.args[0]
-    return isinstance(value, Apply) and value.op == "mul"

@@ -1,6 +1,8 @@
 """The cycles in which a DRAM channel is taken."""
 
 from bisect import bisect_left, bisect_right
+from collections.abc import Iterable
+from typing import NamedTuple
 
 
 class Channel:
@@ -9,8 +11,13 @@ class Channel:
     That is an arbiter whose priorities are the order of the program's tasks.
     """
 
-    def __init__(self) -> None:
-        self._edges: list[int] = []  # the start and the stop of each busy span
+    def __init__(self, edges: Iterable[int] = ()) -> None:
+        self._edges = list(edges)  # the start and the stop of each busy span
+
+    def ahead(self, now: int) -> tuple[int, ...]:
+        """The edges of what is booked after a time, counted from then."""
+        n = bisect_right(self._edges, now)
+        return (0,) * (n % 2) + tuple([edge - now for edge in self._edges[n:]])
 
     def book(self, earliest: int, cycles: int) -> int:
         """Takes so many free cycles from `earliest` on, and returns the end of the last."""
@@ -27,3 +34,17 @@ class Channel:
         first, last = bisect_left(edges, earliest), bisect_right(edges, end)
         edges[first:last] = [earliest] * (1 - first % 2) + [end] * (1 - last % 2)
         return end
+
+
+class Port(NamedTuple):
+    """A channel that moves `width` bytes a cycle, for times that count from its cycle `origin`."""
+
+    channel: Channel
+    width: int
+    origin: int = 0
+
+    def end(self, start: int, cycles: int, size: int) -> int:
+        """Of an instruction. Its bytes cross the channel in its last cycles, or once it is free."""
+        channel, width, origin = self
+        needed = -(-size // width)
+        return channel.book(origin + start + max(cycles - needed, 0), needed) - origin

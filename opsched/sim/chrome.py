@@ -5,12 +5,12 @@ from collections.abc import Iterator
 import msgspec
 import numpy as np
 
-from opsched.sim.history import History
+from opsched.sim.history import LoggedHistory
 from opsched.sim.listing import Listing
 from opsched.sim.log import PREPARATION
 
 
-def chrome_trace(history: History, title: str) -> Iterator[bytes]:
+def chrome_trace(history: LoggedHistory, title: str) -> Iterator[bytes]:
     """The parts of a JSON file. Its viewers know no cycles, so each is shown as a microsecond."""
     process = {"ph": "M", "pid": 0, "name": "process_name", "args": {"name": title}}
     yield b'{"traceEvents":[\n' + msgspec.json.encode(process)
@@ -19,14 +19,14 @@ def chrome_trace(history: History, title: str) -> Iterator[bytes]:
     yield b"\n]}\n"
 
 
-def _events(history: History) -> Iterator[dict[str, object]]:
+def _events(history: LoggedHistory) -> Iterator[dict[str, object]]:
     listing = Listing(history)
-    for thread, lane in enumerate(history.lanes):
+    for thread, lane in enumerate(history.lanes(history.whole, history.vpes)):
         place = {"pid": 0, "tid": thread}
         yield {"ph": "M", **place, "name": "thread_name", "args": {"name": lane.name}}
         yield {"ph": "M", **place, "name": "thread_sort_index", "args": {"sort_index": thread}}
         words = np.searchsorted(history.words, lane.events)
-        columns = (lane.kinds, lane.starts, lane.ends, history.events[lane.events], words)
+        columns = (lane.kinds, lane.starts, lane.ends, history.whole.events[lane.events], words)
         for kind, start, end, event, word in zip(*(c.tolist() for c in columns), strict=True):
             span = {"ph": "X", **place, "name": lane.labels[kind], "ts": start, "dur": end - start}
             if event >= PREPARATION:

@@ -11,7 +11,7 @@ from opsched.sim.formulas import evaluator
 from opsched.sim.hooks import Entry
 from opsched.sim.log import AWAIT, FENCE, HOST_WORK, PREPARATION, SIGNAL, SWITCH, USE, WAIT, Log
 from opsched.sim.steps import IllegalError, Rules, Step
-from opsched.vdevice import Instruction, Operand, VDevice
+from opsched.vdevice import DRAM, Instruction, Operand, VDevice
 from opsched.vdevice.decoding import Decoding, Pattern, pattern_of
 from opsched.vdevice.encoding import WORD_BITS, WRITES, AnyWord
 from opsched.vdevice.issuing import decodings, hardware
@@ -46,6 +46,18 @@ class _Form:
     @cached_property
     def rules(self) -> Rules:
         return Rules(self._device, self.instruction)
+
+    def address_bits(self) -> Iterator[tuple[Pattern, tuple[int, ...]]]:
+        decoding, operands = self._decoding, self.instruction.operands
+        in_dram = {
+            o.address for o in operands if self._device.unconstrained or [*o.memories] == [DRAM]
+        }
+        others = [value for var, value in decoding.values.items() if var not in in_dram]
+        needed = {var for index in (*others, *decoding.residues) for var in index.vars}
+        bits = [[0, 0] for _ in decoding.words]
+        for field in (field for field in decoding.fields if field.raw not in needed):
+            bits[field.word][field.side] |= (1 << field.count) - 1 << field.low
+        return zip(decoding.patterns, map(tuple, bits), strict=True)
 
     @cached_property
     def read(self) -> Callable[..., tuple[Addresses, ...]]:
@@ -94,6 +106,12 @@ class InstructionSet:
             for word, pattern in form.earlier:
                 self.preparations[word.funct].setdefault(pattern, word)
 
+    def address_bits(self) -> Iterator[tuple[Pattern, tuple[int, ...]]]:
+        """For each word of each instruction, the bits that only say where in DRAM operands are."""
+        return (
+            word for own in self.starts.values() for _, form in own for word in form.address_bits()
+        )
+
 
 def instruction_set(program: Program) -> InstructionSet:
     own = program.kinds
@@ -110,6 +128,13 @@ _State = tuple[
 ]
 """Of one vPE: its registers, its last use of each base, its steps, and those of a single word."""
 
+Registers = tuple[
+    tuple[tuple[str, Entry], ...],
+    tuple[tuple[Instruction, tuple[int, ...]], ...],
+    tuple[Entry, ...],
+]
+"""All that a vPE's words leave for the decoding of later ones."""
+
 
 class Decoder:
     """The state of one run: persistent registers, and the words of an unfinished instruction.
@@ -118,7 +143,10 @@ class Decoder:
     one at a time and remembered, which costs less than array operations for each fence.
     """
 
-    def __init__(self, instructions: InstructionSet, log: Log) -> None:
+    def __init__(
+        self, instructions: InstructionSet, log: Log, *, finds_pointers: bool = True
+    ) -> None:
+        self._finds_pointers = finds_pointers
         self._first, self._log = instructions, log
         self._has_tokens = any(s.token_masks for s in (instructions, *instructions.others.values()))
         self._waiting: list[Entry] = []
@@ -126,6 +154,18 @@ class Decoder:
         self._vpes: dict[int, _State] = defaultdict(lambda: ({}, {}, {}, {}))
         self._switch(0)
         self.words = 0
+
+    @property
+    def registers(self) -> Registers:
+        return (*sorted(self._registers.items()),), (*self._last.items(),), (*self._waiting,)
+
+    @registers.setter
+    def registers(self, registers: Registers) -> None:
+        persistent, last, self._waiting[:] = registers
+        self._registers.clear()
+        self._registers.update(persistent)
+        self._last.clear()
+        self._last.update(last)
 
     def _switch(self, vpe: int) -> None:
         self._vpe, self._set = vpe, self._first.others.get(vpe, self._first)
@@ -239,7 +279,7 @@ class Decoder:
             self._log.steps.append(step)
         if instruction in self._set.bases:
             self._last[instruction] = (*addresses, *arguments)
-        if self._set.translates and None in step.places:
+        if self._set.translates and self._finds_pointers and None in step.places:
             addresses = tuple(self._on_host(step, n, at) for n, at in enumerate(addresses))
         if not parts and not instruction.keeps and instruction not in self._set.bases:
             self._self_contained[last] = step, addresses

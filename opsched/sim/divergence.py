@@ -19,7 +19,7 @@ from opsched.sim.decoder import Decoder, WordError
 from opsched.sim.dump import Dump
 from opsched.sim.findings import Divergence, Element, Suspect, first_element
 from opsched.sim.function import SimulatedFunction
-from opsched.sim.history import History
+from opsched.sim.history import LoggedHistory
 from opsched.sim.listing import Issued, Listing
 from opsched.sim.log import Log, Region
 from opsched.sim.peeking import first_wrong_on_chip
@@ -65,8 +65,8 @@ class _Search:
         self.ended = min(dump.ended, len(self.run.blocks))
 
     @cached_property
-    def history(self) -> History:
-        return History(self.log, self.function.device)
+    def history(self) -> LoggedHistory:
+        return LoggedHistory(self.log, self.function.device)
 
     def _word(self, at: int) -> Issued:
         return Listing(self.history)[int(np.searchsorted(self.history.words, at))]
@@ -165,7 +165,7 @@ class _Search:
                 for place, a, b in zip(step.places, ours.details[at], addresses, strict=True)
             )
             if not alike or step.variant.sizes != other.variant.sizes:
-                word = Listing(History(theirs, self.function.device))[-1]
+                word = Listing(LoggedHistory(theirs, self.function.device))[-1]
                 return at, f"In its place, the board issued {word.text}"
         if self.ended < len(self.run.blocks) and before in self.run.events(self.ended):
             return before, "The run stopped in this op-block, and that is its last instruction"

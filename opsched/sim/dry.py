@@ -1,51 +1,72 @@
 """Runs a program that has no values, at addresses where nothing lies, for what it issues."""
 
 import ctypes
-from collections import deque
-from collections.abc import Iterable, Sequence
+import re
+from collections.abc import Sequence
 from itertools import count
 
-from opsched.emit.program import Program
+from msgspec import structs
+
+from opsched.emit.program import Code, Program
 from opsched.errors import Error, ShapeError
 from opsched.runtime.abi import CallRecord, PythonHook, c_function, pointer_to
 from opsched.runtime.buffers import Shape
 from opsched.runtime.library import build
 from opsched.runtime.plan import Plan, planner
-from opsched.sim.decoder import Decoder, WordError, instruction_set
-from opsched.sim.hooks import Entry, Hooks
-from opsched.sim.log import Log
+from opsched.sim.decoder import WordError, instruction_set
+from opsched.sim.hooks import Hooks
 from opsched.sim.origins import Origins
+from opsched.sim.score import Score
+from opsched.sim.transcript import Transcript
+from opsched.vdevice.kinds import kinds
 
-_SPACING = 1 << 40
+_SPACING = 1 << 44
+"""Bytes from one array to the next."""
+
+_BATCH = 1 << 16
+"""Entries that are decoded together."""
+
+_SITE = re.compile(r"^[ \t]*OPSCHED_SITE\(.*\n?", re.MULTILINE)
+
+_UNOPTIMISED = """\
+#ifdef __clang__
+#pragma clang optimize off
+#else
+#pragma GCC optimize("O0")
+#endif
+"""
 
 
-def dry_run(program: Program, shapes: Sequence[Shape]) -> tuple[Log, Plan]:
-    """A first call of the program's one function, on inputs of these shapes."""
-    (entry,) = program.code.entries
-    native = build(program.code, simulated=True)
+def dry_run(program: Program, shapes: Sequence[Shape]) -> tuple[Score, Plan]:
+    """A first call of a hollow program's one function, on inputs of these shapes."""
+    (entry,), device = program.code.entries, program.accelerator
+    assert device is not None
+    native = build(_quick_to_build(program.code), simulated=True)
     library = native.library
     plan = planner(entry, library, 1, program.code.argument_alignment)(*shapes)
     places = count(_SPACING, _SPACING)
     record = CallRecord(weights=next(places), workspace=next(places), threads=1)
-    record.sizes = ctypes.addressof(plan.sizes)
+    record.sizes, record.python = ctypes.addressof(plan.sizes), PythonHook(lambda *_: 0)
     record.parallel = native.pool and native.pool.address("opsched_parallel")
-    record.python = PythonHook(lambda *_: 0)
     arrays = [next(places) for _ in (*entry.inputs, *entry.outputs)]
-    run = c_function(
-        library.address(f"{entry.symbol}_run"), ["void *", *["uintptr_t"] * len(arrays)]
-    )
-    log = Log(origins=Origins(program.code.sites))
-    decoder = Decoder(instruction_set(program), log)
+    parameters = ["void *", *["uintptr_t"] * len(arrays)]
+    run = c_function(library.address(f"{entry.symbol}_run"), parameters)
 
     def call() -> None:
         if run(pointer_to(record), *arrays):
             raise ShapeError(record.error.message())
 
-    def consume(entries: Iterable[Entry], _: range) -> None:
-        deque(decoder.decode(entries), 0)
-
+    transcript = Transcript(instruction_set(program), kinds(device))
     try:
-        Hooks(library).run(call, consume, log.origins, log.end_block)
+        Hooks(library).run(
+            call, transcript.consume, Origins(), lambda _: transcript.score.end_block(), _BATCH
+        )
     except WordError as error:
-        raise Error(f"{error}{log.origins.note(error.word)}") from None
-    return log, plan
+        raise Error(f"{error}\n  try: exe.trace(...), which says what issued it") from None
+    return transcript.score, plan
+
+
+def _quick_to_build(code: Code) -> Code:
+    """Optimising loops that only issue words takes longer than running them."""
+    sources = {name: _UNOPTIMISED + _SITE.sub("", text) for name, text in code.sources.items()}
+    return structs.replace(code, sources=sources)

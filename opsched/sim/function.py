@@ -51,16 +51,16 @@ class SimulatedFunction(Function):
 
     def record(
         self, inputs: Sequence[object], out: object = None
-    ) -> tuple[list[Any], Log, Replay, int]:
-        """The results, what was issued, a way to look into the run, and the workspace's bytes."""
-        records: list[tuple[Log, Replay, int]] = []
+    ) -> tuple[list[Any], Log, Replay, Plan]:
+        """The results, what was issued, a way to look into the run, and its plan."""
+        records: list[tuple[Log, Replay, Plan]] = []
 
         def launch(frame: Frame, arrays: Sequence[Array]) -> None:
             assert frame.plan is not None
             before = self._copies(arrays)
             chip, log = self._simulate(frame, arrays)
             replay = partial(self._replay, frame.plan, before, chip)
-            records.append((log, replay, frame.plan.workspace_bytes))
+            records.append((log, replay, frame.plan))
 
         results = self.results(inputs, out, launch)
         return results, *records[0]

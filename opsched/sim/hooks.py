@@ -2,7 +2,8 @@
 
 import ctypes
 import struct
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
 
 from opsched.errors import Error, UnsupportedError
 from opsched.runtime.abi import c_function, pointer_to
@@ -28,6 +29,16 @@ _ENTRY = struct.Struct("=3Q")
 _Drain = ctypes.CFUNCTYPE(ctypes.c_int32)
 
 
+@dataclass(frozen=True, slots=True)
+class Entries:
+    """As the hooks list them."""
+
+    data: bytes
+
+    def __iter__(self) -> Iterator[Entry]:
+        return _ENTRY.iter_unpack(self.data)
+
+
 class _List(ctypes.Structure):
     _fields_ = (
         ("items", ctypes.c_void_p),
@@ -51,6 +62,7 @@ class _Stream(ctypes.Structure):
         ("stack_high", ctypes.c_size_t),
         ("failed", ctypes.c_int32),
         ("ended", _List),
+        ("batch", ctypes.c_uint64),
     )
 
 
@@ -64,20 +76,21 @@ class Hooks:
     def run(
         self,
         program: Callable[[], None],
-        consume: Callable[[Iterable[Entry], range], None],
+        consume: Callable[[Entries, range], None],
         origins: Origins,
         ended: Callable[[list[int]], None] = lambda _: None,
+        batch: int = 0,
     ) -> None:
         """Calls the program. `consume` gets its entries, and where its stack is at that time.
 
         After the last of each op-block, `ended` gets the values of its line in emit/marks.py.
+        Entries come at each fence, or else as each op-block ends and when there is a `batch`.
         """
-        stream = _Stream()
+        stream = _Stream(batch=batch)
         raised: list[BaseException] = []
 
         def take() -> None:
-            data = stream.entries.copy()
-            consume(_ENTRY.iter_unpack(data), range(stream.stack_low, stream.stack_high))
+            consume(Entries(stream.entries.copy()), range(stream.stack_low, stream.stack_high))
             if stream.ended.count:
                 ended(memoryview(stream.ended.copy()).cast("q").tolist())
 

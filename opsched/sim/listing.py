@@ -5,7 +5,8 @@ from dataclasses import dataclass
 from functools import partial
 from typing import overload
 
-from opsched.sim.history import HOST, History
+from opsched.sim.history import LoggedHistory
+from opsched.sim.lanes import HOST
 from opsched.sim.log import PREPARATION, Log
 from opsched.sim.origins import Origin
 from opsched.vdevice import DRAM, Memory, Write
@@ -85,9 +86,9 @@ class Issued:
 class Listing(Sequence[Issued]):
     """Entries are made when they are asked for, and a slice is another listing."""
 
-    def __init__(self, history: History, numbers: range | None = None) -> None:
+    def __init__(self, history: LoggedHistory, numbers: range | None = None) -> None:
         self._history = history
-        self._numbers = range(len(history.words)) if numbers is None else numbers
+        self._numbers = range(history.total.words) if numbers is None else numbers
 
     def __len__(self) -> int:
         return len(self._numbers)
@@ -101,17 +102,17 @@ class Listing(Sequence[Issued]):
             return Listing(self._history, self._numbers[key])
         history, number = self._history, self._numbers[key]
         at = history.words[number]
-        event = history.log.events[at]
-        end, origin = int(history.timing.ends[at]), history.log.origins[number]
-        own = history.timing.handshakes.get(int(at))
+        event, vpe = history.log.events[at], int(history.whole.vpes[at])
+        end, origin = int(history.whole.ends[at]), history.log.origins[number]
+        own = history.handshakes.get(int(at))
         pops = tuple(queue.source for queue in own.pops) if own else ()
         pushes = tuple(queue.target for queue in own.pushes) if own else ()
-        issued = partial(Issued, number, pops=pops, pushes=pushes, vpe=int(history.vpes[at]))
+        issued = partial(Issued, number, pops=pops, pushes=pushes, vpe=vpe)
         name, operands, register = spelt(history.log, at)
         if event == PREPARATION and own:
-            return issued(name, {}, history.units[history.vpes[at]][own.unit], end, end, Origin())
+            return issued(name, {}, history.units[vpe][own.unit], end, end, Origin())
         if event == PREPARATION:
-            start = end - history.hosts[history.vpes[at]].issue_cycles
+            start = end - history.device.vpes[vpe].host.issue_cycles
             return issued(name, operands, HOST, start, end, origin, register=register)
         variant = history.log.steps[event].variant
         return issued(name, operands, variant.rules.unit.name, end - variant.cycles, end, origin)

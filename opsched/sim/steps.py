@@ -10,7 +10,9 @@ from opsched.dsl import dtypes
 from opsched.dsl.arithmetic import cast
 from opsched.dsl.index import Var
 from opsched.dsl.interpreter import Interpreter
+from opsched.dsl.multiply_adds import multiply_adds
 from opsched.dsl.points import Points
+from opsched.dsl.sizes import value_of
 from opsched.sim.footprint import Footprint, Scattered
 from opsched.sim.formulas import evaluator
 from opsched.sim.meanings import Binder, Meaning, StagedMeaning
@@ -43,6 +45,7 @@ class Rules:
             [instruction.duration, instruction.delay],
             *(indices for operand in operands for indices in (operand.tensor.dims, operand.steps)),
         )
+        self.macs = [multiply_adds(definition) for _, definition in instruction.stages]
         self.variant = lru_cache(_VARIANTS_KEPT)(lambda arguments: Variant(self, arguments))
 
 
@@ -87,6 +90,10 @@ class Variant:
         return self.rules.meaning.binder(self.sizes, self.footprints)
 
     @cached_property
+    def macs(self) -> int:
+        return sum(max(value_of(count, self.sizes), 0) for count in self.rules.macs)
+
+    @cached_property
     def energy_pj(self) -> float:
         return float(self.rules.energy(Points(self.sizes), {})[0])
 
@@ -106,7 +113,7 @@ class Step:
     `places` has each operand's memory, or None for DRAM. `vpe` is the one that runs it.
     """
 
-    __slots__ = ("number", "places", "reads", "variant", "vpe", "writes")
+    __slots__ = ("dram_bytes", "number", "places", "reads", "variant", "vpe", "writes")
 
     def __init__(self, number: int, variant: Variant, addresses: Sequence[int], vpe: int) -> None:
         rules, instruction = variant.rules, variant.rules.instruction
@@ -131,13 +138,9 @@ class Step:
         ]
         self.writes = [access for access in accesses if access.operand < count]
         self.reads = accesses if instruction.accumulates else accesses[len(self.writes) :]
-
-    @property
-    def dram_bytes(self) -> int:
-        instruction = self.variant.rules.instruction
-        operands = zip(instruction.operands, self.places, self.variant.footprints, strict=True)
+        operands = zip(instruction.operands, self.places, variant.footprints, strict=True)
         sizes = [0 if place or o is instruction.kept else f.bytes for o, place, f in operands]
-        return sum(sizes) + sizes[0] * instruction.accumulates
+        self.dram_bytes: int = sum(sizes) + sizes[0] * instruction.accumulates
 
 
 def check_alignment(operand: Operand, address: int) -> None:

@@ -1,7 +1,7 @@
 """Draws what the host and each unit did when, in a picture whose size is bounded."""
 
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from itertools import cycle, groupby
 from numbers import Real
 
@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from opsched.errors import Error
 from opsched.sim.accounts import BlockCost
-from opsched.sim.history import HOST_LABELS, Lane
+from opsched.sim.lanes import HOST_LABELS, Lane
 from opsched.viz.drawing import COLOURS, Box, Drawing, Picture, Text, text_width
 
 _PLOT_WIDTH, _LANE_HEIGHT, _LANE_PITCH, _TOP, _MARGIN, _LINE = 800, 28, 36, 52, 14, 20
@@ -28,7 +28,7 @@ class Timeline(Picture):
     def __init__(
         self,
         title: str,
-        lanes: Sequence[Lane],
+        lanes_within: Callable[[float, float], Sequence[Lane]],
         start: float,
         stop: float,
         blocks: Sequence[BlockCost] = (),
@@ -41,6 +41,7 @@ class Timeline(Picture):
                 f"a timeline needs cycles with 0 <= start < stop, not {start!r} and {stop!r}"
             )
         self._title, self._start, self._stop = title, math.floor(start), math.ceil(stop)
+        lanes = lanes_within(self._start, self._stop)
         self._left = 2 * _MARGIN + max(
             text_width(name) for name in ("block", *(n.name for n in lanes))
         )

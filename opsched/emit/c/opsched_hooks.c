@@ -32,6 +32,7 @@ typedef struct {
   uintptr_t stack_low, stack_high; /* around the program's own frames */
   int32_t failed;
   List ended; /* what OPSCHED_ENDED was given, for the one drain that it causes */
+  uint64_t batch; /* if not 0, no value needs a drain at a fence, and so many entries cause one */
 } Stream;
 
 static _Thread_local Stream *current;
@@ -52,8 +53,18 @@ static inline void extend(Stream *stream, List *list, const void *items, uint64_
 }
 
 static void append(Stream *stream, uint64_t funct, uint64_t rs1, uint64_t rs2) {
-  extend(stream, &stream->entries, (uint64_t[]){funct, rs1, rs2}, 3);
-  if (funct < FENCE) stream->words++, stream->all_words++;
+  List *entries = &stream->entries;
+  if (entries->count + 3 <= entries->capacity) {
+    uint64_t *entry = entries->items + entries->count;
+    entry[0] = funct, entry[1] = rs1, entry[2] = rs2, entries->count += 3;
+  } else {
+    extend(stream, entries, (uint64_t[]){funct, rs1, rs2}, 3);
+  }
+  if (funct >= FENCE) return;
+  stream->words++, stream->all_words++;
+  if (!stream->batch || entries->count < 3 * stream->batch || stream->failed) return;
+  stream->failed = stream->drain();
+  entries->count = 0;
 }
 
 void opsched_rocc(unsigned funct, uint64_t rs1, uint64_t rs2) { append(current, funct, rs1, rs2); }
@@ -110,6 +121,7 @@ void opsched_host_work(int64_t elements) {
 void opsched_fence(void) {
   Stream *stream = current;
   append(stream, FENCE, 0, 0);
+  if (stream->batch) stream->words = 0;
   /* With no word to wait for, no value changes, so the marks can wait for the next drain. */
   if (!stream->words || stream->failed) return;
   stream->stack_low = (uintptr_t)__builtin_frame_address(0);
