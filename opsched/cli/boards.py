@@ -55,6 +55,10 @@ def trace(
             help="Find where a `make DEBUG=1` run differs from the simulator; exit 1 if it does.",
         ),
     ] = None,
+    timing_only: Annotated[
+        bool,
+        typer.Option("--timing-only", help="Compute no values: the same figures, much sooner."),
+    ] = False,
     target: Target = None,
     schedule: Schedule = None,
     shape: Shapes = None,
@@ -67,7 +71,7 @@ def trace(
 
     request = models.Request(model, target, schedule, shape or (), function)
     files, report = (inputs or []) + (more or []), Report(as_json=as_json)
-    views = tracing.Views(output, timeline, roofline, chrome, listing, block)
+    views = tracing.Views(output, timeline, roofline, chrome, listing, block, timing_only)
     if record is None:
         tracing.trace(request, files, views, report)
     else:

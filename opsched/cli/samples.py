@@ -1,6 +1,7 @@
 """The inputs for timing and checking: from files, or else random."""
 
 from collections.abc import Mapping, Sequence
+from itertools import chain
 
 import numpy as np
 
@@ -29,6 +30,26 @@ def sample_inputs(model: Model, files: Sequence[str]) -> list[Array]:
             rng.standard_normal(shape, np.float32) if floats else rng.integers(2, size=shape)
         )
     return arrays
+
+
+def sample_sizes(model: Model, files: Sequence[str]) -> dict[str, int]:
+    """The symbolic sizes that `sample_inputs` would have. It makes no random arrays."""
+    from opsched.api.estimating import input_shapes
+    from opsched.dsl.sizes import value_of
+
+    signature = model.module("--shape").signature(model.function)
+    shapes = [array.shape for array in sample_inputs(model, files)] if files else _shapes(model)
+    for argument, shape in zip(model.inputs, shapes, strict=True):
+        if len(shape) != len(argument.shape):
+            raise ShapeError(f"{shape} is no shape for {describe(argument)}")
+    values = dict(zip(signature.measured, chain(*shapes), strict=True))
+    for solution in signature.solutions:
+        values[solution.size] = value_of(solution.value, values)
+    sizes = {name: values[size] for name, size in signature.sizes.items()}
+    for argument, *both in zip(model.inputs, shapes, input_shapes(signature, sizes), strict=True):
+        if both[0] != both[1]:
+            raise ShapeError(f"{describe(argument)} needs the shape {both[1]}, not {both[0]}")
+    return sizes
 
 
 def _shapes(model: Model) -> list[Shape]:

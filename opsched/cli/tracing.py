@@ -10,10 +10,10 @@ from typing import TYPE_CHECKING
 import typer
 
 import opsched
-from opsched.cli.model import Request, open_model
+from opsched.cli.model import Model, Request, open_model
 from opsched.cli.output import Report, check_destination, write_file
 from opsched.cli.running import DIFFERS, describe_inputs
-from opsched.cli.samples import sample_inputs
+from opsched.cli.samples import sample_inputs, sample_sizes
 from opsched.cli.waiting import waiting
 from opsched.errors import Error
 
@@ -22,6 +22,10 @@ if TYPE_CHECKING:
     from opsched.sim.listing import Issued
 
 _PICTURES = (".svg", ".png")
+_TOTALS = (
+    *("cycles", "device_cycles", "energy_pj", "dram_bytes", "busy", "fences", "words"),
+    *("utilisation", "memory_bytes", "reuse"),
+)
 
 
 @dataclass(frozen=True, slots=True)
@@ -34,6 +38,7 @@ class Views:
     chrome: Path | None
     listing: Path | None
     block: str | None
+    timing_only: bool
 
 
 def trace(request: Request, inputs: Sequence[str], views: Views, report: Report) -> None:
@@ -49,23 +54,19 @@ def trace(request: Request, inputs: Sequence[str], views: Views, report: Report)
         raise Error("two options name the same file")
     for option, path in files.items():
         check_destination(path, kinds[option], request.files)
+    if views.timing_only and (views.chrome or views.listing):
+        raise Error("--timing-only keeps no words, so it cannot write --listing or --chrome")
     model = open_model(request, makes_inputs=True)
-    arrays = sample_inputs(model, inputs)
-    exe = model.compile()[model.function]
-    with waiting("Simulating"):
-        found = exe.trace(*arrays)
-        blocks = found.blocks
-    chosen = None
+    found = (_estimated if views.timing_only else _traced)(model, inputs, report)
+    blocks, chosen = found.blocks, None
     if (which := views.block) is not None:
         named = any(which in block.symids for block in blocks)
         number = which.removeprefix("#")
         chosen = found.block(int(number) if number.isdecimal() and not named else which)
         blocks = type(blocks)([chosen])
-    given = {argument.name: array for argument, array in zip(model.inputs, arrays, strict=True)}
-    report.add(describe_inputs(given, random=not inputs), inputs={n: given[n].shape for n in given})
-    totals = ("cycles", "device_cycles", "energy_pj", "dram_bytes", "busy", "fences")
-    facts = {name: getattr(found, name) for name in totals}
-    report.add(f"{found!r}\n", modelled=True, **facts, words=len(found.instructions))
+    facts = {name: getattr(found, name) for name in _TOTALS}
+    traffic = [{"from": a, "to": b, "bytes": size} for (a, b), size in found.traffic.items()]
+    report.add(f"{found!r}\n", modelled=True, **facts, traffic=traffic)
     report.add(repr(blocks), blocks=list(map(_block_facts, blocks)))
     for option, path in files.items():
         path.parent.mkdir(parents=True, exist_ok=True)
@@ -73,14 +74,32 @@ def trace(request: Request, inputs: Sequence[str], views: Views, report: Report)
             found.roofline().save(path)
         elif path.suffix.lower() in _PICTURES:
             found.timeline(block=chosen.number if chosen else None).save(path)
-        elif option == "chrome":
+        elif option == "chrome" and isinstance(found, opsched.Trace):
             found.save_chrome(path)
-        elif option == "listing":
-            words = chosen.words if chosen else range(len(found.instructions))
+        elif option == "listing" and isinstance(found, opsched.Trace):
+            words = chosen.words if chosen else range(found.words)
             write_file(path, f"{found.listing(words.start, words.stop)}\n".encode())
         else:
             report.write(path)
     report.add("\n".join(f"Wrote {p}" for p in files.values()), files=[*map(str, files.values())])
+
+
+def _traced(model: Model, inputs: Sequence[str], report: Report) -> "opsched.Estimate":
+    arrays = sample_inputs(model, inputs)
+    exe = model.compile()[model.function]
+    given = {argument.name: array for argument, array in zip(model.inputs, arrays, strict=True)}
+    report.add(describe_inputs(given, random=not inputs), inputs={n: given[n].shape for n in given})
+    with waiting("Simulating"):
+        return exe.trace(*arrays)
+
+
+def _estimated(model: Model, inputs: Sequence[str], report: Report) -> "opsched.Estimate":
+    mod = model.module("--timing-only")
+    sizes = sample_sizes(model, inputs)
+    listed = ", ".join(f"{name} = {value}" for name, value in sizes.items())
+    report.add(listed and f"With {listed}", sizes=sizes)
+    with waiting("Estimating"):
+        return mod.estimate(sizes, function=model.function)
 
 
 def _block_facts(block: "BlockCost") -> dict[str, object]:

@@ -36,9 +36,29 @@ def test_trace(shell, saved):
     assert [block["name"] for block in one["blocks"]] == ["result_1"]
 
 
+def test_timing_only(shell):
+    Path("model.py").write_text(
+        "import opsched\nfrom opsched import dsl\n"
+        "a = dsl.placeholder((dsl.var('n', min=1), 64), 'int32', name='a')\n"
+        "c = dsl.compute(a.shape, lambda i, j: a[i, j] * a[i, j], name='c')\n"
+        "mod = opsched.Module([a], [c], target='rocc8')"
+    )
+    full = json.loads(shell("trace", "model.py", "--shape", "n=70", "--json").out)
+    ended = shell(
+        "trace", "model.py", "--shape", "a=70,64", "--timing-only", "--json", "-o", "t.svg"
+    )
+    quick = json.loads(ended.out)
+    assert (quick.pop("sizes"), quick.pop("files")) == ({"n": 70}, ["t.svg"])
+    assert quick == {key: full[key] for key in full.keys() - {"inputs", "files"}}
+    wrong = shell("trace", "model.py", "--shape", "a=70,63", "--timing-only")
+    assert (wrong.status, "needs the shape (70, 64), not (70, 63)" in wrong.err) == (2, True)
+
+
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [
+        (["trace", "model.opsched", "--timing-only"], "holds only compiled code"),
+        (["trace", "model.opsched", "--timing-only", "--listing", "l.txt"], "keeps no words"),
         (["trace", "model.opsched", "--timeline", "t.pdf"], "ends in .svg, .png"),
         (["trace", "model.opsched", "--block", "7"], "no op-block of the 1 is 7"),
         (["trace", "model.opsched", "--compare", "nowhere"], "no such folder or file"),
