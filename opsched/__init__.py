@@ -23,12 +23,15 @@ if TYPE_CHECKING:
     from opsched.api.saved_modules import load_module
     from opsched.api.streams import disassemble
     from opsched.api.trace import Estimate, Trace
+    from opsched.tune.search.optimizing import analyze, optimize
+    from opsched.tune.search.results import Optimization
 
 __all__ = [
     "Error",
     "Estimate",
     "Executable",
     "Module",
+    "Optimization",
     "Pictures",
     "QuantizedModule",
     "ScheduleError",
@@ -36,6 +39,7 @@ __all__ = [
     "Table",
     "Trace",
     "UnsupportedError",
+    "analyze",
     "check_device",
     "disassemble",
     "dsl",
@@ -46,6 +50,7 @@ __all__ = [
     "load_module",
     "onnx_backend",
     "ops",
+    "optimize",
     "partition_onnx",
     "quantize",
     "register_compiler",
@@ -58,31 +63,34 @@ __all__ = [
 
 # Imported on first use, so that a program that only loads and runs does not pay for the compiler.
 _HOMES = {
-    "Executable": "executable",
-    "load": "executable",
-    "from_onnx": "models",
-    "from_tflite": "models",
-    "from_torch": "models",
-    "partition_onnx": "models",
-    "register_compiler": "models",
-    "register_op": "models",
-    "Module": "module",
-    "Pictures": "quantizing",
-    "QuantizedModule": "quantizing",
-    "Table": "quantizing",
-    "quantize": "quantizing",
-    "load_module": "saved_modules",
-    "Estimate": "trace",
-    "Trace": "trace",
-    "disassemble": "streams",
-    "check_device": "checking",
-    "show_device": "devices",
+    "Executable": "api.executable",
+    "load": "api.executable",
+    "from_onnx": "api.models",
+    "from_tflite": "api.models",
+    "from_torch": "api.models",
+    "partition_onnx": "api.models",
+    "register_compiler": "api.models",
+    "register_op": "api.models",
+    "Module": "api.module",
+    "Pictures": "api.quantizing",
+    "QuantizedModule": "api.quantizing",
+    "Table": "api.quantizing",
+    "quantize": "api.quantizing",
+    "load_module": "api.saved_modules",
+    "Estimate": "api.trace",
+    "Trace": "api.trace",
+    "disassemble": "api.streams",
+    "check_device": "api.checking",
+    "show_device": "api.devices",
+    "analyze": "tune.search.optimizing",
+    "optimize": "tune.search.optimizing",
+    "Optimization": "tune.search.results",
 }
 
 
 def __getattr__(name: str) -> object:
     if name in _HOMES:
-        return getattr(import_module(f"opsched.api.{_HOMES[name]}"), name)
+        return getattr(import_module(f"opsched.{_HOMES[name]}"), name)
     if name in __all__:
         return import_module(f"opsched.{name}")
     raise AttributeError(f"module 'opsched' has no attribute {name!r}")

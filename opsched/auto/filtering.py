@@ -116,7 +116,7 @@ def schedule_filtering(
     by_blocks = writer.choose(symid, "by_blocks", "kernel", "Winograd", by_blocks)
     tall = block // tiling.height if by_blocks else 2 * _BLOCKS
     block = tiling.height * writer.choose(
-        symid, "block", "kernel", "Winograd", tall, lambda: (1, 2, 4, 8, 16, 32)
+        symid, "patches", "kernel", "Winograd", tall, lambda: (1, 2, 4, 8, 16, 32)
     )
 
     (yo, yi), (xo, xi) = (writer.split(host, axes[place], tile) for place in found.places)

@@ -8,7 +8,7 @@ from opsched.dsl.expr import Apply, Const, Load
 from opsched.dsl.index import ZERO, Axis
 from opsched.dsl.node import Expr
 from opsched.dsl.rewrite import substitute
-from opsched.dsl.tensor import Compute, Definition
+from opsched.dsl.tensor import Compute, Definition, Tensor
 from opsched.graph.dataflow import Graph
 from opsched.graph.passes.factors import operands_of
 from opsched.graph.passes.scales import is_fixed, tabulated
@@ -76,10 +76,10 @@ def _factors(value: Expr, divides: bool, reach: int) -> list[_Factor]:
         case Apply("mul" | "div" as op, (a, b)) if reach:
             second = divides != (op == "div")
             return [*_factors(a, divides, reach - 1), *_factors(b, second, reach - 1)]
-        case Load(source, indices) if reach and isinstance(op := getattr(source, "op", 0), Compute):
-            match op.definition.combiner, op.body:
+        case Load(Tensor(op=Compute() as source), indices) if reach:
+            match source.definition.combiner, source.body:
                 case None, (Apply("mul" | "div") | Load() as body,):
-                    inner = substitute(body, dict(zip(op.axis, indices, strict=True)))
+                    inner = substitute(body, dict(zip(source.axis, indices, strict=True)))
                     return _factors(inner, divides, reach - 1)
     return [(value, divides)]
 

@@ -1,0 +1,1 @@
+"""`opsched.optimize`: searching the choices of the rules, and of users' strategies."""

@@ -1,0 +1,84 @@
+"""What a schedule costs, and how the costs of several sizes and functions add up."""
+
+from collections.abc import Sequence
+from statistics import fmean
+
+import msgspec
+from msgspec import structs
+
+
+class Costs(msgspec.Struct, frozen=True):
+    """Of one call. On a CPU, `latency` is measured seconds. On an accelerator it is modelled
+    cycles, and the fields from `utilisation` on are those of `mod.estimate()`.
+
+    `stored` is the bytes of a CPU's packed weights, and `scratch` the most bytes of the workspace
+    and the on-chip memories. `floor` is the latency that the resource named `bound` needs alone.
+    """
+
+    latency: float
+    energy_pj: float | None
+    stored: int
+    scratch: int
+    operations: int
+    floor: float = 0.0
+    bound: str = ""
+    utilisation: float | None = None
+    reuse: float | None = None
+    dram_bytes: int | None = None
+    memory_bytes: dict[str, int] = {}
+    traffic: dict[str, int] = {}
+    """Bytes by route, such as "dram -> spad"."""
+
+    @property
+    def memory(self) -> int:
+        return self.stored + self.scratch
+
+    @property
+    def throughput(self) -> float:
+        """Operations a second, or a cycle."""
+        return self.operations / self.latency if self.latency else 0.0
+
+
+class Measured(msgspec.Struct, frozen=True):
+    """Costs at each of some sizes. A CPU's `paces` are its times over those of the schedule that
+    search started from, which ran in turns with it. The work took `seconds`."""
+
+    costs: list[Costs]
+    paces: list[float] = []
+    seconds: float = 0.0
+
+    def against(self, start: "Measured") -> Costs:
+        """One record, in which each size has the same say however long it takes."""
+        pairs = list(zip(self.costs, start.costs, strict=True))
+        paces = self.paces or [ratio(own.latency, first.latency) for own, first in pairs]
+        latency = fmean(first.latency for first in start.costs) * fmean(paces)
+        energy = self.costs[-1].energy_pj
+        if energy is not None:
+            shares = (ratio(own.energy_pj or 0, first.energy_pj or 0) for own, first in pairs)
+            energy = fmean(first.energy_pj or 0 for first in start.costs) * fmean(shares)
+        return structs.replace(
+            self.costs[-1],
+            latency=latency,
+            energy_pj=energy,
+            floor=min(fmean(own.floor for own in self.costs), latency),
+            operations=round(fmean(own.operations for own in self.costs)),
+        )
+
+
+def ratio(value: float, start: float) -> float:
+    return value / start if start else 1.0 + value
+
+
+def in_sequence(parts: Sequence[Costs]) -> Costs:
+    """Of one call of each. Rates and routes are those of the longest."""
+    longest = max(parts, key=lambda part: part.latency)
+    energies = [part.energy_pj for part in parts if part.energy_pj is not None]
+    return structs.replace(
+        longest,
+        latency=sum(part.latency for part in parts),
+        energy_pj=sum(energies) if energies else None,
+        stored=sum(part.stored for part in parts),
+        scratch=max(part.scratch for part in parts),
+        operations=sum(part.operations for part in parts),
+        floor=sum(part.floor for part in parts),
+    )

@@ -1,0 +1,89 @@
+"""Running jobs on an executor's workers, and keeping their results in the store."""
+
+from collections.abc import Callable, Sequence
+from typing import Any, TypeVar
+
+import msgspec
+
+from opsched.graph.fingerprint import describe
+from opsched.runtime.cache import fingerprint, own_sources
+from opsched.runtime.store import Store
+from opsched.tune.executors import Executor, Failure
+from opsched.tune.search.bench import Bench, Job, build, measure
+from opsched.tune.search.costs import Measured
+
+_Result = TypeVar("_Result")
+
+_LEAST_PATIENCE, _PATIENCE = 30.0, 20
+"""A candidate may take so many seconds, or so many times as long as the start took."""
+
+
+class _Entry(msgspec.Struct, frozen=True):
+    result: msgspec.Raw = msgspec.Raw()
+    failure: Failure | None = None
+
+
+class Evaluator:
+    """`tick` is told how many of a call's jobs are done. `timeout` replaces its own patience."""
+
+    def __init__(
+        self, executor: Executor, store: Store, bench: Bench, timeout: float | None
+    ) -> None:
+        self._executor, self._store, self._timeout = executor, store, timeout
+        device = bench.module.target
+        self._timed = not device.is_accelerator
+        machine = (executor.machine, bench.threads) if self._timed else ()
+        self._setting = fingerprint(own_sources(), describe(device).digest, machine)
+        self.use(bench)
+
+    def use(self, bench: Bench) -> None:
+        self.bench, self._shared = bench, self._executor.share(bench)
+
+    def patience(self, seconds: float) -> float:
+        return self._timeout or max(_LEAST_PATIENCE, _PATIENCE * seconds)
+
+    def run(
+        self,
+        task: Callable[[Bench, Job], _Result],
+        form: Any,
+        jobs: Sequence[tuple[str | None, Job]],
+        *,
+        timeout: float | None = None,
+        stop: Callable[[], bool] | None = None,
+        tick: Callable[[int, int], None] = lambda done, total: None,
+    ) -> list[_Result | Failure | None]:
+        """Each job comes with the key of what it is about, or with None if it must not be stored.
+
+        `form` is the type of the results. Those that `stop` cut off are None.
+        """
+        keys = [
+            own and fingerprint(own, self._setting, job.sizes, job.seconds) for own, job in jobs
+        ]
+        results = [self._stored(task.__name__, key, form) for key in keys]
+        missing = [n for n, result in enumerate(results) if result is None]
+        items, timed = [jobs[n][1] for n in missing], self._timed and form is Measured
+        done = len(jobs) - len(missing)
+        tick(done, len(jobs))
+        if timed and len(items) > 1 and self._executor.workers > 2:
+            list(self._executor.run(build, self._shared, items, timeout=timeout, stop=stop))
+        ended = self._executor.run(
+            task, self._shared, items, timeout=timeout, timed=timed, stop=stop
+        )
+        for count, (position, result) in enumerate(ended, done + 1):
+            results[n := missing[position]] = result
+            # A start that fails may lack only a compiler, or memory.
+            if (key := keys[n]) and (timeout or not isinstance(result, Failure)):
+                failed = isinstance(result, Failure)
+                entry = {"failure" if failed else "result": result}
+                self._store.put(task.__name__, key, entry)
+            tick(count, len(jobs))
+        return results
+
+    def measure(
+        self, jobs: Sequence[tuple[str | None, Job]], **options: Any
+    ) -> list[Measured | Failure | None]:
+        return self.run(measure, Measured, jobs, **options)
+
+    def _stored(self, kind: str, key: str | None, form: Any) -> Any:
+        entry = self._store.get(kind, key, _Entry) if key else None
+        return entry and (entry.failure or msgspec.json.decode(entry.result, type=form))
