@@ -11,7 +11,7 @@ from opsched.dsl.tensor import Tensor
 from opsched.emit.indices import c_index
 from opsched.lower import ir
 from opsched.lower.ir import Kernel
-from opsched.lower.plan import FunctionPlan
+from opsched.lower.plan import ExternCall, FunctionPlan
 from opsched.vdevice import DRAM, Instruction, VDevice
 
 _MAPPING = """
@@ -80,8 +80,8 @@ def windows(
 
     ends: dict[str, list[Index]] = {}
     addresses: dict[object, list[str]] = {step: [] for step in plan.steps}
-    for kernel in (step for step in plan.steps if isinstance(step, Kernel)):
-        for tensor in translated(kernel):
+    for kernel in (step for step in plan.steps if not isinstance(step, ExternCall)):
+        for tensor in translated(kernel) if isinstance(kernel, Kernel) else kernel.translated:
             if tensor is None:
                 array, start = "call->workspace", plan.scratch[kernel.vpe]
                 size = kernel.shared

@@ -127,7 +127,17 @@ def driver_names(
     names: dict[Instruction | Memory, str] = {
         memory: namer.fresh(memory.name.upper()) for memory in device.memories.values()
     }
-    return names | {item: namer.fresh(item.name) for item in hardware(device, instructions)}
+    # The device's own are named first, so that a routine means the same in any module.
+    used = hardware(device, instructions)
+    every = dict.fromkeys((*own_instructions(device), *used))
+    fresh = {item: namer.fresh(item.name) for item in every}
+    return names | {item: fresh[item] for item in used}
+
+
+def own_instructions(device: VDevice) -> list[Instruction]:
+    """Those that it lists, and their resets."""
+    listed = device.instructions.values()
+    return list(dict.fromkeys((*listed, *(item.reset for item in listed if item.reset))))
 
 
 def driver(

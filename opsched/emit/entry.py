@@ -125,11 +125,13 @@ def run_function(
     plan: FunctionPlan,
     symbol: str,
     callees: Mapping[Step, str | int],
+    first_sites: Mapping[Step, int],
     unit: Unit,
     begin: Callable[[int], str] | None,
 ) -> str:
     """`callees` has each step's C function, or the number of its Python one.
 
+    A step's call sites count from its number in `first_sites`, if that is not empty.
     On an accelerator, `begin` gives the statement that starts work on a vPE.
     """
     signature, several = plan.signature, len(plan.scratch) > 1
@@ -174,7 +176,8 @@ def run_function(
         if not isinstance(step, ExternCall):
             listed = ["call", scratch(step), *map(name, tensors), *addresses[step]]
             listed += map(str, bounds.values())
-            return [f"{callee}({', '.join(listed)});"]
+            sites = [f"OPSCHED_SITES({first_sites[whole]});"] if first_sites else []
+            return [*sites, f"{callee}({', '.join(listed)});"]
         if isinstance(callee, str):
             return [f"{callee}({', '.join([*map(name, tensors), *map(text, step.op.sizes)])});"]
         data = ", ".join(f"(void *){name(tensor)}" for tensor in tensors)

@@ -10,7 +10,7 @@ from opsched.dsl.index import Index
 from opsched.dsl.tensor import Tensor
 from opsched.emit.text import string_literal
 from opsched.lower import ir
-from opsched.lower.plan import ExternCall, FunctionPlan, kernels_of, tensors_of
+from opsched.lower.plan import ExternCall, FunctionPlan, RoutineCall, kernels_of, tensors_of
 
 
 def results_of(plan: FunctionPlan) -> list[list[Tensor]]:
@@ -30,18 +30,27 @@ def results_of(plan: FunctionPlan) -> list[list[Tensor]]:
     return results
 
 
-def steered_blocks(plan: FunctionPlan) -> tuple[int, ...]:
-    """The positions of those whose words may depend on the values of their inputs."""
+def is_steered(kernel: ir.Kernel) -> bool:
+    """Whether its words may depend on the values of its inputs."""
 
     def steers(stmt: ir.Stmt) -> bool:
         if not isinstance(stmt, ir.Check | ir.If):
             return False
         reads = bool(loads_in(stmt.position if isinstance(stmt, ir.Check) else stmt.condition))
-        return reads and any(isinstance(inner, ir.Call) for inner in ir.statements([stmt]))
+        return reads and bool(ir.instructions_in([stmt]))
 
-    steered = {k for k in kernels_of(plan.steps) if any(map(steers, ir.statements(k.body)))}
-    steps = enumerate(plan.steps)
-    return tuple(n for n, step in steps if isinstance(step, ir.Kernel) and step.whole in steered)
+    return any(map(steers, ir.statements(kernel.body)))
+
+
+def steered_blocks(plan: FunctionPlan) -> tuple[int, ...]:
+    """Their positions."""
+    steered = set(filter(is_steered, kernels_of(plan.steps)))
+    return tuple(
+        n
+        for n, step in enumerate(plan.steps)
+        if (isinstance(step, ir.Kernel) and step.whole in steered)
+        or (isinstance(step, RoutineCall) and step.steered)
+    )
 
 
 def marks(

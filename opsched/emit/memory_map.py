@@ -11,6 +11,7 @@ from opsched.emit.program import Placement
 from opsched.lower import ir
 from opsched.lower.ir import REGISTER, Body, Buffer, Kernel
 from opsched.lower.plan import ExternCall, FunctionPlan, RoutineCall, tensors_of
+from opsched.vdevice import VDevice
 
 
 class KernelMap(msgspec.Struct, frozen=True):
@@ -35,16 +36,16 @@ def kernel_map(kernel: Kernel) -> KernelMap:
     return KernelMap(tuple((names[0], names[-1]) for names in users), tuple(own))
 
 
-def memory_map(plan: FunctionPlan, routines: Mapping[str, KernelMap]) -> Iterator[Placement]:
+def memory_map(
+    plan: FunctionPlan, routines: Mapping[str, KernelMap], device: VDevice
+) -> Iterator[Placement]:
     """On chip an address is the device's. In the workspace and the weights it is an offset.
 
     A kernel that is cut into tasks is listed once, on the vPE of one of them.
     """
     function, symids = plan.signature.name, plan.signature.symids
     users: dict[object, list[str]] = {}
-    # Only a device with memories renames anything, and its steps are never routines.
-    device = next((step.device for step in plan.steps if isinstance(step, Kernel)), None)
-    workspace, weights = (device.host_name(n) if device else n for n in ("workspace", "weights"))
+    workspace, weights = map(device.host_name, ("workspace", "weights"))
     starts = {vpe: _plain(start) for vpe, start in plan.scratch.items()}
     for step in {s.whole if isinstance(s, Kernel) else s: s for s in plan.steps}.values():
         renamed: Callable[[str], str] = str

@@ -9,21 +9,21 @@ from opsched.dsl.facts import Facts
 from opsched.dsl.index import Var
 from opsched.dsl.printing import show
 from opsched.dsl.tensor import CFunction, Tensor
-from opsched.emit.driver import driver, driver_names
+from opsched.emit.driver import driver, driver_names, own_instructions
 from opsched.emit.entry import extern_prototype, plan_function, run_function
 from opsched.emit.kernel import block, c_statements, kernel_function, mentions, unused
 from opsched.emit.kinds import KindFile, beginning, main_parts
 from opsched.emit.marks import results_of, steered_blocks
 from opsched.emit.memory_map import memory_map
 from opsched.emit.names import Namer
-from opsched.emit.program import Argument, Callback, Code, Entry
+from opsched.emit.program import Argument, Callback, Code, Entry, Site
 from opsched.emit.routine import Routine, titled
 from opsched.emit.text import c_type, comment
 from opsched.emit.unit import Unit
 from opsched.emit.vpes import BARRIER, SIGNALS, vpe_symbol
 from opsched.errors import ScheduleError, ShapeError
 from opsched.lower import ir
-from opsched.lower.ir import Buffer, Call
+from opsched.lower.ir import Buffer
 from opsched.lower.meaning import meaning_loops
 from opsched.lower.plan import ExternCall, FunctionPlan, RoutineCall, Step, kernels_of
 from opsched.vdevice import DRAM, CCall, Instruction, VDevice
@@ -43,10 +43,14 @@ def instructions_of(plans: Sequence[FunctionPlan], kind: int | None = None) -> l
 
     With a `kind`, only those of the kernels for such vPEs.
     """
-    every = (kernel for plan in plans for kernel in kernels_of(plan.steps))
-    kernels = (kernel for kernel in every if kind in (None, kind_of(kernel.device)))
-    calls = (s for kernel in kernels for s in ir.statements(kernel.body) if isinstance(s, Call))
-    return closure(call.instruction for call in calls)
+    found: list[Instruction] = []
+    steps = (step for plan in plans for step in plan.steps)
+    for step in dict.fromkeys(s.whole if isinstance(s, ir.Kernel) else s for s in steps):
+        if isinstance(step, ir.Kernel) and kind in (None, kind_of(step.device)):
+            found += ir.instructions_in(step.body)
+        elif isinstance(step, RoutineCall) and not kind:
+            found += step.instructions
+    return closure(found)
 
 
 class Symbols:
@@ -69,8 +73,9 @@ def routine_file(routine: Routine, device: VDevice) -> tuple[str, str]:
 
 
 def _called(routines: Iterable[Routine], device: VDevice) -> list[str]:
-    """The C of the instructions that they call."""
-    encodings = (device.instructions[name].encoding for r in routines for name in r.instructions)
+    """The C of a processor's instructions that they call."""
+    own = own_instructions(device)
+    encodings = (own[n].encoding for routine in routines for n in routine.instructions)
     return [call.source for call in encodings if isinstance(call, CCall)]
 
 
@@ -109,7 +114,9 @@ def emit_module(
 
     callees: dict[Step, str | int] = {call: f.name for call, f in in_c.items()}
     callees |= {call: number for number, call in enumerate(in_python)}
-    entries = []
+    entries, (first_sites, routine_sites) = [], _sites(plans, routines)
+    if device.is_accelerator:  # they call the driver, which has state, so they follow it
+        unit.functions += [routine.text for routine in routines]
     for plan in plans:
         symbol = symbols.entries[plan.signature.name]
         unit.namer.taken.update(vpe_symbol(symbol, vpe) for vpe in plan.scratch)
@@ -124,7 +131,9 @@ def emit_module(
             home.functions.append(titled(kernel, file.exported(text) if file else text))
         unit.functions.append(plan_function(plan, symbol))
         unit.functions.append(
-            run_function(plan, symbol, callees, unit, begin if device.is_accelerator else None)
+            run_function(
+                plan, symbol, callees, first_sites, unit, begin if device.is_accelerator else None
+            )
         )
         inputs, outputs = (
             arguments_of(t, signature.symids) for t in (signature.inputs, signature.outputs)
@@ -146,7 +155,8 @@ def emit_module(
     inside = [routine for routine in routines if not routine.apart]
     typedefs = dict.fromkeys((*unit.typedefs, *(line for r in inside for line in r.typedefs)))
     prototypes = "\n".join(routine.prototype for routine in routines if routine.apart)
-    texts = dict.fromkeys((*_called(inside, device), *(r.text for r in inside), *preamble))
+    early = [] if device.is_accelerator else inside
+    texts = dict.fromkeys((*_called(early, device), *(r.text for r in early), *preamble))
     parts = (prototypes, *texts, *unit.functions)
     uses_stack = unit.uses_stack or any(routine.uses_stack for routine in inside)
     files = {"kernels.c": _file(device, typedefs, parts, uses_stack=uses_stack)}
@@ -172,11 +182,27 @@ def emit_module(
         parallel=unit.parallel or any(routine.parallel for routine in routines),
         architecture=device.processor.architecture,
         c_flags=tuple(device.processor.c_flags),
-        sites=tuple(unit.sites),
+        sites=(*routine_sites, *unit.sites),
         uses=tuple(unit.uses),
         issued={n: tuple(map(every.index, own)) for n, own in issued.items() if others},
-        memory_map=tuple(place for plan in plans for place in memory_map(plan, buffers)),
+        memory_map=tuple(place for plan in plans for place in memory_map(plan, buffers, device)),
     )
+
+
+def _sites(
+    plans: Sequence[FunctionPlan], routines: Sequence[Routine]
+) -> tuple[dict[Step, int], list[Site]]:
+    """Each step's first call site, and those of routines, under each caller's own names."""
+    own = {routine.symbol: routine.sites for routine in routines}
+    firsts: dict[Step, int] = {}
+    sites: list[Site] = []
+    for step in (step for plan in plans for step in plan.steps if isinstance(step, RoutineCall)):
+        firsts[step] = len(sites)
+        sites += [
+            Site(step.renamed(site.stage), site.line, site.loops) for site in own[step.symbol]
+        ]
+    firsts |= {kernel: len(sites) for plan in plans for kernel in kernels_of(plan.steps)}
+    return firsts if sites else {}, sites
 
 
 def _by_name(functions: list[tuple[str, str]]) -> dict[str, str]:

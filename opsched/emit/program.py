@@ -115,7 +115,8 @@ class Code(msgspec.Struct, frozen=True):
     `sources` maps a file name to a translation unit: the generated C first, then the C that users
     gave for extern stages and instructions. An argument must start on a multiple of its element's
     size and of `argument_alignment`. `parallel` says whether any loop uses threads.
-    A line `OPSCHED_SITE(number, index...);` says which of `sites` issues what follows.
+    A line `OPSCHED_SITE(number, index...);` says which of `sites` issues what follows,
+    counting from the number in the last `OPSCHED_SITES(number);`.
     `OPSCHED_VPE(number);` says which vPE runs it, and `OPSCHED_USES(number, address, bytes);` where
     one of `uses` lies. `state` has the input that each kept output becomes.
     """

@@ -27,13 +27,15 @@ NATIVE_FLAGS = {
 Tuned for Zen, GCC loads a vector again for each of up to four uses, which costs a tile a quarter.
 """
 
-SIMULATOR_LINE = re.compile(r"^[ \t]*OPSCHED_(SITE|VPE|USES)\(.*\n?", re.MULTILINE)
+SIMULATOR_LINE = re.compile(r"^[ \t]*OPSCHED_(SITES?|VPE|USES)\(.*\n?", re.MULTILINE)
 """A line that only tells the simulator where the program is."""
 
 _SITE_HOOK = """\
 #include <stdint.h>
 void opsched_site(const int64_t *values, uint64_t bytes);
 #define OPSCHED_SITE(...) opsched_site((int64_t[]){__VA_ARGS__}, sizeof((int64_t[]){__VA_ARGS__}))
+void opsched_sites_from(int64_t first);
+#define OPSCHED_SITES opsched_sites_from
 void opsched_on_vpe(int32_t vpe);
 #define OPSCHED_VPE opsched_on_vpe
 void opsched_uses(int32_t number, const void *address, int64_t bytes);

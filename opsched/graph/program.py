@@ -11,6 +11,7 @@ from opsched.dsl import index as ix
 from opsched.dsl.index import Index, Var
 from opsched.dsl.sizes import Solution
 from opsched.dsl.tensor import CFunction, Tensor
+from opsched.emit.driver import driver_names, own_instructions
 from opsched.emit.module import Symbols, arguments_of, emit_module, instructions_of, routine_file
 from opsched.emit.program import Program
 from opsched.emit.routine import Routine
@@ -26,6 +27,7 @@ from opsched.lower.arena import Claim, pack
 from opsched.lower.hollow import hollow_steps
 from opsched.lower.pipeline import lower
 from opsched.lower.plan import ExternCall, FunctionPlan, RoutineCall, Step, tensors_of
+from opsched.lower.residents import keeps_residents
 from opsched.runtime.library import Precompiler
 from opsched.runtime.state import checked_state
 from opsched.schedule.state import Schedule
@@ -56,7 +58,10 @@ def build_program(
     externs = [b.op.function for f in functions for b in f.blocks if isinstance(b, ExternCall)]
     symbols = Symbols(
         [function.signature.name for function in functions],
-        [function.name for function in externs if isinstance(function, CFunction)],
+        [
+            *(function.name for function in externs if isinstance(function, CFunction)),
+            *(driver_names(device, own_instructions(device)).values() if device.vpes else ()),
+        ],
     )
     named = [
         [
@@ -66,7 +71,12 @@ def build_program(
         for f in defined
     ]
     growing = [find_growth(function, kept) for function in functions]
-    now, before = (_candidates(listed, named, growing) for listed in (functions, defined))
+    spreads = [
+        bool(auto and spread and has_choices(function) and not own.rooms)
+        for function, own in zip(functions, growing, strict=True)
+    ]
+    sharing = [n for n, f in enumerate(functions) if not spreads[n] and _has_own_blocks(f)]
+    now, before = (_candidates(listed, sharing, named, growing) for listed in (functions, defined))
     strict = any(graph.strict for function in defined for graph in function.graphs.values())
     with Precompiler(exact=strict) as compiler:
 
@@ -74,11 +84,13 @@ def build_program(
             if routine.apart:
                 compiler.start(*routine_file(routine, device))
 
-        calls, routines = share(list(now.values()), list(before.values()), start, auto=auto)
+        calls, routines = share(
+            list(now.values()), list(before.values()), start, auto=auto, hollow=hollow
+        )
         shared = {place: calls[block] for place, block in now.items() if block in calls}
         steps = [
             spread_function(f, spread)
-            if auto and spread and has_choices(f) and not growing[n].rooms
+            if spread and spreads[n]
             else as_placed(f, _steps(f, n, shared, growing[n], auto=auto))
             for n, f in enumerate(functions)
         ]
@@ -105,15 +117,24 @@ def build_program(
     return Program(code, packed, callbacks, device, instructions_of(plans)), plans
 
 
+def _has_own_blocks(function: Function) -> bool:
+    """Whether no block's C depends on another's: through what stays on chip, or through signals."""
+    blocks = [block for block in function.blocks if isinstance(block, Schedule)]
+    return not any(block.vpe or keeps_residents(block) for block in blocks)
+
+
 def _candidates(
-    functions: Sequence[Function], named: Sequence[Sequence[str]], growing: Sequence[Growing]
+    functions: Sequence[Function],
+    chosen: Sequence[int],
+    named: Sequence[Sequence[str]],
+    growing: Sequence[Growing],
 ) -> dict[tuple[int, int], Candidate]:
     """By the positions of function and block. Starting the C compiler takes as long as compiling a
-    small block, so a function's only block has no file of its own."""
+    small block, so a function's only block has no file of its own. Nor has an accelerator's."""
     return {
-        (n, k): Candidate(block, named[n][k], len(function.blocks) > 1, growing[n])
-        for n, function in enumerate(functions)
-        for k, block in enumerate(function.blocks)
+        (n, k): Candidate(block, named[n][k], len(blocks) > 1 and not block.device.vpes, growing[n])
+        for n, blocks in ((n, functions[n].blocks) for n in chosen)
+        for k, block in enumerate(blocks)
         if isinstance(block, Schedule) and may_share(block)
     }
 

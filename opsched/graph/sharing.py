@@ -1,23 +1,28 @@
-"""Making C for the op-blocks of a CPU: once for all that are equal, and through the cache."""
+"""Making C for op-blocks: once for all that are equal, and through the cache."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from functools import cache, partial
+from functools import cache, lru_cache, partial
 
+from opsched.auto.devices.operators import operators_of
 from opsched.auto.rules import auto_schedule
-from opsched.dsl.expr import Apply, walk
+from opsched.dsl.expr import Checked, walk
 from opsched.dsl.tensor import Constant, Tensor, operations_of
+from opsched.emit.driver import own_instructions
 from opsched.emit.routine import Routine, emit_routine
 from opsched.graph.fingerprint import Description, describe, describe_schedule
 from opsched.graph.growth import Growing
 from opsched.graph.naming import with_new_stem
 from opsched.lower.constants import Folded
+from opsched.lower.hollow import hollow_kernel
+from opsched.lower.inspection import lies_within, noting_answers
+from opsched.lower.ir import Kernel, Store, instructions_in, statements
 from opsched.lower.pipeline import lower, settle
 from opsched.lower.plan import RoutineCall
 from opsched.progress import track
 from opsched.runtime.cache import cached_record, fingerprint
 from opsched.schedule.state import Schedule
-from opsched.vdevice import Instruction, storage
+from opsched.vdevice import VDevice, storage
 
 
 def effective(schedule: Schedule, *, auto: bool = True) -> Schedule:
@@ -40,18 +45,15 @@ class Candidate:
 
 
 def may_share(schedule: Schedule) -> bool:
-    """No key describes passes, or instructions other than the processor's own."""
+    """No key describes passes, or instructions other than the device's own. A whole operator's
+    constants are laid out as it is lowered, with no recipe."""
     device, stages = schedule.device, schedule.stages
-    if device.is_accelerator or device.passes or any(stage.operator for stage in stages):
+    if device.passes or device.unconstrained or any(stage.operator for stage in stages):
+        return False
+    if device.is_accelerator and operators_of(device):
         return False
     issued = {i for stage in stages for asked in stage.requests.values() for i in asked.candidates}
-    return all(map(_ignores_weights, issued)) and issued.issubset(device.processor.instructions)
-
-
-def _ignores_weights(item: Instruction) -> bool:
-    """Where an instruction takes only some bits of a value, lowering checks the constants."""
-    values = (value for _, meaning in item.stages for value in meaning.values)
-    return not any(isinstance(part, Apply) and part.op == "and" for part in walk(*values))
+    return issued.issubset(device.instructions.values())
 
 
 def share(
@@ -60,13 +62,14 @@ def share(
     on_new: Callable[[Routine], None],
     *,
     auto: bool,
+    hollow: bool,
 ) -> tuple[dict[Candidate, RoutineCall], list[Routine]]:
     """A call for each block that may be shared, and the routines that they call.
 
     A routine has the names of the first of the blocks as they were `defined` that is equal to
     its own. So it stays the same text when any of those that share it is rescheduled.
     """
-    described, device = cache(describe_schedule), cache(describe)
+    described = cache(describe_schedule)
 
     def kind(candidate: Candidate) -> tuple[object, ...]:
         own = described(candidate.block)
@@ -88,13 +91,25 @@ def share(
         if lender is own[0] and lender.symbol in lent:
             lender = replace(lender, symbol=f"{lender.symbol}__")
         texts = (model.names, model.labels, model.subjects, lender.symbol, kind(lender))
-        key = fingerprint(model.digest, ascii(texts), device(lender.block.device).digest, auto)
-        generate = partial(_routine, lender, model, on_new, auto=auto)
-        routine: Routine | None = cached_record(key, Routine | None, generate)
+        make = partial(_routine, lender, model, on_new, auto=auto, hollow=hollow)
+        if (device := _device_key(lender.block.device)) and model.lasting:
+            key = fingerprint(model.digest, ascii(texts), device, auto, hollow)
+            routine: Routine | None = cached_record(key, Routine | None, make)
+        else:
+            routine = make()
         if routine is not None:
-            routines.append(routine)
-            calls |= {c: _call(routine, model, c.block, described(c.block)) for c in own}
+            made = {c: _call(routine, model, c.block, described(c.block)) for c in own}
+            calls |= {candidate: call for candidate, call in made.items() if call is not None}
+            routines += [routine] * any(made.values())
     return calls, routines
+
+
+@lru_cache(maxsize=16)
+def _device_key(device: VDevice) -> str | None:
+    """None if another process could not tell it from a device that differs."""
+    own = describe(device)
+    has_tables = any(isinstance(tensor.op, Constant) for tensor in own.tensors)
+    return fingerprint(own.digest, ascii(own.labels)) if own.lasting and not has_tables else None
 
 
 def _rooms(candidate: Candidate, description: Description) -> tuple[object, ...]:
@@ -115,20 +130,34 @@ def _outside(block: Schedule, description: Description) -> list[object]:
 
 
 def _routine(
-    lender: Candidate, model: Description, on_new: Callable[[Routine], None], *, auto: bool
+    lender: Candidate,
+    model: Description,
+    on_new: Callable[[Routine], None],
+    *,
+    auto: bool,
+    hollow: bool,
 ) -> Routine | None:
     """None if the automatic schedule cannot be shared."""
     block = lender.block
     # Steps copy the symids, which would take time in proportion to the whole function.
     own = {t: block.symids[t] for t in (*model.tensors, *block.producers) if t in block.symids}
-    settled = effective(replace(block, symids=own), auto=auto)
-    if not may_share(settled):
+    with noting_answers() as answers:
+        settled = effective(replace(block, symids=own), auto=auto)
+        if not may_share(settled):
+            return None
+        (kernel,) = lower({block_name(settled): settled}, lender.growing.rooms)
+    if (called := {*instructions_in(kernel.body)}) and not (
+        called.issubset(own_instructions(block.device)) and _subjects(kernel) <= {*model.subjects}
+    ):
         return None
-    (kernel,) = lower({block_name(settled): settled}, lender.growing.rooms)
-    arguments = [t.op.recipe if isinstance(t.op, Folded) else t for t in kernel.arguments]
-    folded = operations_of(arguments, (*block.inputs, *block.results))
+    kernel = hollow_kernel(kernel) if hollow else kernel
+    arguments = list(map(_recipe, kernel.arguments))
+    asked = [(_recipe(tensor), most, answer) for (tensor, most), answer in answers.items()]
+    needed = [*arguments, *(tensor for tensor, *_ in asked)]
     links = storage.encode(
-        (arguments, kernel.shared, kernel.per_thread), _outside(block, model), folded
+        (arguments, kernel.shared, kernel.per_thread, asked),
+        _outside(block, model),
+        operations_of(needed, (*block.inputs, *block.results)),
     )
     sizes = [*block.sizes.values(), *lender.growing.sizes]
     routine = emit_routine(kernel, lender.symbol, sizes, links, apart=lender.apart)
@@ -136,8 +165,21 @@ def _routine(
     return routine
 
 
-def _call(routine: Routine, model: Description, block: Schedule, own: Description) -> RoutineCall:
-    arguments, shared, per_thread = storage.decode(routine.links, _outside(block, own))
+def _subjects(kernel: Kernel) -> set[str]:
+    """An instruction may bring checks of its own, which a caller could not put in its words."""
+    values = (v for stmt in statements(kernel.body) if isinstance(stmt, Store) for v in stmt.values)
+    return {part.subject for part in walk(*values) if isinstance(part, Checked)}
+
+
+def _recipe(tensor: Tensor) -> Tensor:
+    return tensor.op.recipe if isinstance(tensor.op, Folded) else tensor
+
+
+def _call(
+    routine: Routine, model: Description, block: Schedule, own: Description
+) -> RoutineCall | None:
+    """None if the block's constants would have led to other C."""
+    recipes, shared, per_thread, asked = storage.decode(routine.links, _outside(block, own))
     renamed = partial(with_new_stem, dict(zip(model.names, own.names, strict=True)))
     ports = {*block.inputs, *block.results}
 
@@ -146,13 +188,20 @@ def _call(routine: Routine, model: Description, block: Schedule, own: Descriptio
             return tensor
         return Folded(tensor, renamed(tensor.name)).outputs[0]
 
+    if any(lies_within(argument(tensor), most) != answer for tensor, most, answer in asked):
+        return None
+    arguments, device = tuple(map(argument, recipes)), block.device
+    issued = map(own_instructions(device).__getitem__, routine.instructions)
     subjects = zip(model.subjects, own.subjects, strict=True)
     return RoutineCall(
         routine.symbol,
         renamed(routine.name),
-        tuple(map(argument, arguments)),
+        arguments,
         shared,
         per_thread,
         renamed,
         {written: meant for written, meant in subjects if written != meant},
+        tuple(issued) if device.is_accelerator else (),
+        tuple(None if n is None else arguments[n] for n in routine.translated),
+        routine.steered,
     )

@@ -15,20 +15,25 @@ from opsched.lower.plan import ExternCall, Step, kernels_of
 def hollow_steps(steps: Sequence[Step]) -> list[Step]:
     """A condition on data holds, and a position from data counts up with the place that has it.
 
-    An extern stage becomes a Python function that does nothing.
+    An extern stage becomes a Python function that does nothing. Routines are made hollow.
     """
-    wholes = {k: replace(k, body=ir.each(k.body, _hollow)) for k in kernels_of(steps)}
+    wholes = {kernel: hollow_kernel(kernel) for kernel in kernels_of(steps)}
 
     def hollow(step: Step) -> Step:
         if isinstance(step, Kernel):
             whole = wholes[step.whole]
             return whole if step is step.whole else replace(step, body=whole.body, cut_from=whole)
-        assert isinstance(step, ExternCall)
+        if not isinstance(step, ExternCall):
+            return step
         op = copy(step.op)
         op.function = lambda *_: None
         return replace(step, op=op)
 
     return list(map(hollow, steps))
+
+
+def hollow_kernel(kernel: Kernel) -> Kernel:
+    return replace(kernel, body=ir.each(kernel.body, _hollow))
 
 
 def _hollow(stmt: Stmt) -> Body:

@@ -426,6 +426,11 @@ def has_loops(body: Iterable[Stmt], *kinds: LoopKind) -> bool:
     return any(isinstance(stmt, For) and stmt.kind in kinds for stmt in statements(body))
 
 
+def instructions_in(body: Iterable[Stmt]) -> list[Instruction]:
+    """In order of first use."""
+    return list(dict.fromkeys(s.instruction for s in statements(body) if isinstance(s, Call)))
+
+
 def allocated(body: Iterable[Stmt]) -> list[Buffer]:
     """In program order, each once."""
     found = (b for stmt in statements(body) if isinstance(stmt, Allocate) for b in stmt.buffers)

@@ -9,6 +9,7 @@ from opsched.dsl.index import ONE, ZERO, Var, as_index
 from opsched.dsl.node import Expr
 from opsched.dsl.tensor import Constant
 from opsched.lower import ir
+from opsched.lower.inspection import lies_within
 from opsched.lower.ir import REGISTER, Allocate, Body, Buffer, For, Kernel, Store
 
 
@@ -53,9 +54,8 @@ class MaskChecker:
                     return all(
                         self.fits(v, mask, reader, passed | {buffer}) for v in self.stored[buffer]
                     )
-                op = self.tensors[buffer].op
-                if isinstance(op, Constant):
-                    return bool(((op.array >= 0) & (op.array <= mask)).all())
+                if isinstance((tensor := self.tensors[buffer]).op, Constant):
+                    return lies_within(tensor, mask)
                 self.checks[buffer, mask] = reader
                 return True
         return False

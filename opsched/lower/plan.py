@@ -9,6 +9,7 @@ from opsched.dsl.index import Index, Var
 from opsched.dsl.sizes import Solution
 from opsched.dsl.tensor import Extern, Tensor
 from opsched.lower.ir import Kernel
+from opsched.vdevice.instruction import Instruction
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -49,7 +50,9 @@ class RoutineCall:
     """An op-block that runs the C function `symbol`, which may have been made for an equal one.
 
     `renamed` gives this block's name for a stage or a buffer of that one, and `subjects` has what
-    its checks say in place of what that one's do. The rest is as in a kernel.
+    its checks say in place of what that one's do. On an accelerator it issues `instructions`, takes
+    the device's address of what is `translated`, and is `steered` if its words depend on values.
+    The rest is as in a kernel.
     """
 
     symbol: str
@@ -59,6 +62,9 @@ class RoutineCall:
     per_thread: Index
     renamed: Callable[[str], str]
     subjects: Mapping[str, str]
+    instructions: tuple[Instruction, ...]
+    translated: tuple[Tensor | None, ...]
+    steered: bool
     vpe: ClassVar[int] = 0
 
 

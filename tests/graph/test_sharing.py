@@ -5,8 +5,8 @@ import pytest
 from layered import layers, rows_of
 
 import opsched
-from opsched import dsl
-from opsched.graph import sharing
+from opsched import dsl, ops, vdevice
+from opsched.graph import program, sharing
 from opsched.progress import reporting
 from opsched.runtime.compiler import Compiler
 
@@ -107,3 +107,48 @@ def test_compiling_reports_its_progress(work):
     with reporting(lambda title, done, total: heard.update({title: (done, total)})):
         layers([3, 3, 3, 2], rows=1)[0].compile()
     assert heard == {"Lowering op-blocks": (2, 2), "Packing weights": (3, 3), "Compiling C": (3, 3)}
+
+
+def device_layers(shifts, target):
+    """A product and a shift by column for each list of counts, with what NumPy makes of them."""
+    rng = np.random.default_rng(0)
+    y = x = dsl.placeholder((16, 16), "int8", name="x")
+    expected = data = rng.integers(-128, 128, x.shape, np.int8)
+    for n, counts in enumerate(shifts):
+        w, counts = rng.integers(-128, 128, (16, 16), np.int8), np.int32(counts).repeat(8)
+        sums = ops.matmul(y, dsl.constant(w, f"w{n}"), out_dtype="int32", name=f"sums{n}")
+        by = dsl.constant(counts, f"counts{n}")
+        body = lambda i, j: dsl.clip(sums[i, j] >> by[j], -128, 127).astype("int8")  # noqa: B023
+        y = dsl.stop_fusion(dsl.compute(x.shape, body, name=f"layer{n}"))
+        expected = np.clip(expected.astype("int64") @ w >> counts, -128, 127)
+    return opsched.Module([x], [y], target=target), data, expected
+
+
+def test_a_devices_blocks_share_and_keep_their_own_names(work, monkeypatch):
+    mod, data, expected = device_layers([(7, 8), (8, 9), (9, 7)], "rocc8")
+    exe = mod.compile()
+    assert work()[0] == ["layer0"]
+    trace, estimate = exe.trace(data), mod.estimate()
+    assert np.array_equal(trace.outputs["layer2"], expected)
+    monkeypatch.setattr(program, "may_share", lambda _: False)
+    apart = mod.compile()
+    assert len(exe.source) < len(apart.source)
+    assert exe.memory_map == apart.memory_map
+    alone = apart.trace(data)
+    assert trace.cycles == estimate.cycles == alone.cycles
+    origins = [[(i.stage, i.indices) for i in own.instructions] for own in (trace, alone)]
+    assert origins[0] == origins[1]
+    assert {stage[:5] for stage, _ in origins[0]} >= {"sums0", "sums1", "sums2"}
+
+
+@pytest.mark.parametrize("shifts", [[(8, 9), (40, 8)], [(40, 8), (8, 9)]])
+def test_a_count_that_the_device_would_wrap_keeps_its_block_apart(work, shifts):
+    for _ in ("made", "cached"):
+        mod, data, expected = device_layers(shifts, "rocc8")
+        assert np.array_equal(mod.compile()(data), expected)
+
+
+def test_devices_that_differ_in_one_parameter_do_not_share(work):
+    for target in ("rocc8", vdevice.get("rocc8"), vdevice.get("rocc8", dram_bytes_per_cycle=4)):
+        device_layers([(8, 8)], target)[0].estimate()
+    assert work()[0] == ["layer0"] * 2

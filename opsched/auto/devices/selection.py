@@ -10,6 +10,7 @@ from opsched.dsl.expr import Const, Load
 from opsched.dsl.node import Expr
 from opsched.dsl.tensor import Constant, Tensor
 from opsched.lower.immediates import solve_immediates
+from opsched.lower.inspection import lies_within
 from opsched.lower.unify import Binding, Unifier
 from opsched.vdevice.instruction import DRAM, Instruction, Operand
 from opsched.vdevice.routes import routes_of
@@ -70,8 +71,8 @@ def _is_within(value: Expr, mask: int) -> bool:
     match value:
         case Const(number):
             return 0 <= number <= mask
-        case Load(Tensor(op=Constant() as table)):
-            return bool(((table.array >= 0) & (table.array <= mask)).all())
+        case Load(Tensor(op=Constant()) as table):
+            return lies_within(table, mask)
     return False
 
 

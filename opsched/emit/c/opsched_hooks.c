@@ -36,6 +36,7 @@ typedef struct {
 } Stream;
 
 static _Thread_local Stream *current;
+static _Thread_local int64_t first_site; /* of the routine that is running */
 
 static inline void extend(Stream *stream, List *list, const void *items, uint64_t count) {
   if (stream->failed) return;
@@ -102,10 +103,13 @@ uint64_t opsched_dma_address(const void *array, int64_t bytes, uint64_t vacant) 
 /* The words of a prologue need no fence. */
 void opsched_prologue_end(void) { current->words = 0; }
 
+void opsched_sites_from(int64_t first) { first_site = first; }
+
 void opsched_site(const int64_t *values, uint64_t bytes) {
   Stream *stream = current;
   extend(stream, &stream->visits, (uint64_t[]){stream->all_words, stream->values.count}, 2);
-  extend(stream, &stream->values, values, bytes / sizeof *values);
+  extend(stream, &stream->values, (int64_t[]){first_site + values[0]}, 1);
+  extend(stream, &stream->values, values + 1, bytes / sizeof *values - 1);
 }
 
 void opsched_host_work(int64_t elements) {
@@ -140,7 +144,7 @@ void opsched_ended(const int64_t *values, uint64_t bytes) {
 /* Fails if this thread is already in a run, whose shadow registers another would spoil. */
 int32_t opsched_attach(Stream *stream) {
   if (current) return 1;
-  current = stream;
+  current = stream, first_site = 0;
   /* The program is called from the same depth, so its frames start about here. */
   stream->stack_high = (uintptr_t)__builtin_frame_address(0) + 256;
   return 0;
