@@ -17,7 +17,7 @@ from opsched.graph.naming import did_you_mean
 from opsched.graph.regrouping import regrouped
 from opsched.graph.sharing import block_name
 from opsched.schedule.refusal import quoted
-from opsched.schedule.state import Schedule, Value
+from opsched.schedule.state import PLACE, Schedule, Value
 from opsched.schedule.vpes import vpes_of
 from opsched.vdevice import VDevice
 
@@ -95,7 +95,7 @@ class Grouping:
         blocks, before = set(function.blocks), {h.initial: h for h in self.handles.values()}
         gone = [handle for block, handle in before.items() if block not in blocks]
         for handle in gone:
-            if not handle.state.is_automatic:
+            if any(step.primitive != PLACE for step in handle.state.steps):
                 raise RefusalError(
                     f"the op-block of {block_name(handle.initial)} has steps, which would be lost",
                     "this before any other step, or after s.reset()",

@@ -135,6 +135,19 @@ def test_operands_that_are_already_in_blocks_are_not_copied():
     assert traced([a, b], out, "rocc8")[1].host_elements == 0
 
 
+@pytest.mark.parametrize(
+    ("target", "channels", "stride"),
+    [("rocc8", 16, 1), ("rocc8", 20, 2), ("gemmini", 24, 1), ("minitpu", 48, 2)],
+)
+def test_one_filter_for_each_channel_runs_as_diagonal_matrices(target, channels, stride):
+    x = dsl.placeholder((2, channels, 7, 9), "int8", name="x")
+    sums = convolved(x, channels, 3, groups=channels, strides=stride)
+    mod, trace = traced([x], mapped(TAILS[target], sums), target)
+    assert placements(mod) == ["device"]
+    # The host would start each sum, add nine terms and scale it.
+    assert trace.host_elements < 11 * np.prod(sums.shape)
+
+
 def test_element_wise_work_streams_through_the_vector_engine():
     a = dsl.placeholder((dsl.var("n"), 64), "int32", name="a")
     b = dsl.placeholder(a.shape, "int32", name="b")
@@ -148,7 +161,7 @@ def test_element_wise_work_streams_through_the_vector_engine():
     ("define", "reason"),
     [
         (lambda x: ops.max_pool(x, 2), "no instruction takes this max of int8"),
-        (lambda x: ops.conv(x, ONES, groups=8, out_dtype="int32"), "each value meets one filter"),
+        (lambda x: ops.conv(x, ONES, None, 3, groups=8, out_dtype="int32"), "meets one filter"),
         (lambda x: mapped(lambda v: v // 3, x), "no instructions compute all of it"),
         (
             lambda x: ops.conv(ops.cast(x, "float32"), dsl.constant(np.ones((4, 8, 1, 1), "f"))),

@@ -7,7 +7,7 @@ from functools import partial
 from itertools import dropwhile
 
 from opsched.auto import access
-from opsched.auto.devices.layers import Layer, Product, as_diagonal, is_zero
+from opsched.auto.devices.layers import Layer, Product, as_diagonal, in_groups, is_zero
 from opsched.auto.devices.machine import Machine, is_copy
 from opsched.auto.devices.matrices import Matrices, as_matrices, as_rows, offset_along
 from opsched.auto.devices.matrix_unit import MatrixUnit
@@ -95,7 +95,9 @@ class Finder:
         product = max(options, key=lambda p: (self.is_fixed(p.right), p.left.vars.isdisjoint(last)))
         matrices = as_matrices(definition, product.left, product.right, self.facts)
         if not matrices.spans["n"] and not self.is_fixed(product.left):
-            return "each value meets one filter, so laying it out would cost as much as the sum"
+            if not (self.is_fixed(product.right) and (wide := in_groups(product, matrices))):
+                return "each value meets one filter, so laying it out would cost as much as the sum"
+            product, matrices = wide
         for members, places, value in reversed(list(self.tails(product))):
             for whole in dict.fromkeys((self.with_branches(value, members), value)):
                 started, rest = self.with_start(product, matrices, whole)

@@ -1,18 +1,23 @@
 """What a device computes in one sweep over a result: a product with its tail, or a tail alone."""
 
+import math
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from opsched.auto.devices.matrices import Matrices
 from opsched.auto.devices.matrix_unit import MatrixUnit
 from opsched.auto.devices.selection import Choice
 from opsched.dsl import dtypes
-from opsched.dsl.arithmetic import const
+from opsched.dsl.arithmetic import const, select
 from opsched.dsl.expr import Apply, Const, Load
 from opsched.dsl.facts import Facts
-from opsched.dsl.index import Axis, Index
+from opsched.dsl.index import ZERO, Axis, Index, as_index, mod
 from opsched.dsl.node import Expr
+from opsched.dsl.rewrite import substitute
 from opsched.dsl.tensor import Definition, Tensor
+
+_WIDEST_GROUP = 32
+"""A diagonal matrix's zeros grow with the square of this, and must be loaded."""
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -76,6 +81,41 @@ def as_diagonal(value: Expr, unit: MatrixUnit) -> tuple[Expr, Expr] | None:
             if square and (operand.dtype, value.dtype) == types and low <= factor <= high:
                 return operand, const(factor, narrow)
     return None
+
+
+def in_groups(product: Product, matrices: Matrices) -> tuple[Product, Matrices] | None:
+    """A sliding sum with one filter for each channel, as groups of channels with diagonal filters.
+
+    None unless the host then copies fewer values for the windows than it would have multiplied.
+    """
+    slide, most = matrices.slide, product.unit.most
+    shared = [
+        (axis, digits[0])
+        for axis, digits in matrices.digits.items()
+        if len(digits) == 1 and axis in product.left.vars & product.right.vars and not axis.reduces
+    ]
+    if slide is None or not shared or not dtypes.is_integer(product.left.dtype):
+        return None
+    (axis, digit), taps = shared[-1], matrices.length("k")
+    if not (axis.extent.is_constant and taps.is_constant):
+        return None
+    side = most["j"] if most["j"] > 1 else most["n"]
+    size = max(n for n in range(1, min(side, _WIDEST_GROUP) + 1) if int(axis.extent) % n == 0)
+    copied = math.ceil(int(taps) * size / most["t"]) * most["t"] * slide.stride
+    if size == 1 or copied >= int(taps) * int(slide.tap.extent) * size:
+        return None
+    group = Axis(f"{axis.name}.group", ZERO, axis.extent // size)
+    column = Axis(axis.name, ZERO, as_index(size))
+    source = Axis("channel", ZERO, column.extent, reduces=True)
+    left = substitute(product.left, {axis: axis // size * size + source})
+    right = select(source == mod(axis, size), product.right, const(0, product.right.dtype))
+    groups = (group,) * (int(group.extent) > 1)
+    return replace(product, left=left, right=right), replace(
+        matrices,
+        digits={**matrices.digits, axis: (*groups, column), source: (source,)},
+        batch=(*(own for own in matrices.batch if own is not digit), *groups),
+        spans={**matrices.spans, "n": (column,), "k": (*matrices.spans["k"], source)},
+    )
 
 
 def is_zero(value: Expr) -> bool:
