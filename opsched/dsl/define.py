@@ -80,11 +80,14 @@ def placeholder(shape: Any, dtype: Any = None, name: str = "placeholder") -> Ten
 
 
 def constant(array: Any, name: str = "constant") -> Tensor:
-    """A copy of an array, as a weight. Stages that read only constants run at compile time."""
+    """A copy of an array, as a weight. Stages that read only constants run at compile time.
+
+    What a broadcast repeats is stored once.
+    """
     array = np.asarray(array)
     dtype = dtypes.canonical(array.dtype)
-    kept = np.array(array, dtypes.to_numpy(dtype), order="C")
-    kept.flags.writeable = False
+    distinct = array[tuple(slice(None if stride else 1) for stride in array.strides)]
+    kept = np.broadcast_to(np.array(distinct, dtypes.to_numpy(dtype), order="C"), array.shape)
     return Constant(name, tuple(map(as_index, kept.shape)), dtype, kept).outputs[0]
 
 

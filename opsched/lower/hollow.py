@@ -45,8 +45,7 @@ def _hollow(stmt: Stmt) -> Body:
         case If() if loads_in(stmt.condition):
             return ir.each(stmt.body, _hollow)
         case Check() if loads := loads_in(stmt.position):
-            place = ix.total(
-                at for load in loads for at in load.indices if isinstance(at, ix.Index)
-            )
+            indices = (at for load in loads for at in load.indices)
+            place = ix.total(at for at in indices if at.vars <= stmt.position.vars)
             stmt = replace(stmt, position=cast(ix.mod(place, stmt.extent), "int64"))
     return (ir.descend(stmt, _hollow),)

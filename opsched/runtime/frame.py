@@ -40,8 +40,10 @@ class Frame:
         self.plan: Plan | None = None
         self.workspace: Array | None = None
 
-    def adopt(self, plan: Plan) -> None:
-        if self.workspace is None or self.workspace.size < plan.workspace_bytes:
+    def adopt(self, plan: Plan, workspace: Array | None = None) -> None:
+        if workspace is not None:
+            self.workspace = workspace
+        elif self.workspace is None or self.workspace.size < plan.workspace_bytes:
             # Sizes that creep up, as a cache's length does, would else need new pages every call.
             doubled = 0 if self.workspace is None else 2 * self.workspace.size
             shape = (max(plan.workspace_bytes, min(doubled, host.memory_bytes() // 4)),)
@@ -49,7 +51,7 @@ class Frame:
             self.workspace = aligned_empty(
                 shape, np.dtype(np.uint8), self._alignment, "the workspace"
             )
-            self._record.workspace = address_of(self.workspace)
+        self._record.workspace = address_of(self.workspace)
         self._record.sizes = ctypes.addressof(plan.sizes)
         self.plan = plan
 

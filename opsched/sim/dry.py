@@ -1,27 +1,30 @@
 """Runs a program that has no values, at addresses where nothing lies, for what it issues."""
 
 import ctypes
+import math
 import re
 from collections.abc import Sequence
-from itertools import count
 
 from msgspec import structs
 
+from opsched.dsl.dtypes import byte_size
 from opsched.emit.program import Code, Program
 from opsched.errors import Error, ShapeError
 from opsched.runtime.abi import CallRecord, PythonHook, c_function, pointer_to
 from opsched.runtime.buffers import Shape
 from opsched.runtime.library import build
 from opsched.runtime.plan import Plan, planner
+from opsched.sim.arena import offsets
 from opsched.sim.decoder import WordError, instruction_set
 from opsched.sim.hooks import Hooks
 from opsched.sim.origins import Origins
 from opsched.sim.score import Score
 from opsched.sim.transcript import Transcript
+from opsched.vdevice.dram import HOST_ADDRESSES
 from opsched.vdevice.kinds import kinds
 
-_SPACING = 1 << 44
-"""Bytes from one array to the next."""
+_ARENA = 1 << 42
+"""Where the arrays would start."""
 
 _BATCH = 1 << 16
 """Entries that are decoded together."""
@@ -44,11 +47,15 @@ def dry_run(program: Program, shapes: Sequence[Shape]) -> tuple[Score, Plan]:
     native = build(_quick_to_build(program.code), simulated=True)
     library = native.library
     plan = planner(entry, library, 1, program.code.argument_alignment)(*shapes)
-    places = count(_SPACING, _SPACING)
-    record = CallRecord(weights=next(places), workspace=next(places), threads=1)
+    arguments = zip((*entry.inputs, *entry.outputs), (*shapes, *plan.output_shapes), strict=True)
+    sizes = (math.prod(shape) * byte_size(argument.dtype) for argument, shape in arguments)
+    start = math.lcm(_ARENA, program.code.buffer_alignment)
+    workspace, *arrays, weights = (start + offset for offset in offsets(program, plan, sizes))
+    if weights >= HOST_ADDRESSES.stop - _ARENA:
+        raise ShapeError(f"the arrays of {entry.name} need {weights - start:,} bytes of addresses")
+    record = CallRecord(weights=weights, workspace=workspace, threads=1)
     record.sizes, record.python = ctypes.addressof(plan.sizes), PythonHook(lambda *_: 0)
     record.parallel = native.pool and native.pool.address("opsched_parallel")
-    arrays = [next(places) for _ in (*entry.inputs, *entry.outputs)]
     parameters = ["void *", *["uintptr_t"] * len(arrays)]
     run = c_function(library.address(f"{entry.symbol}_run"), parameters)
 

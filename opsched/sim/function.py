@@ -12,9 +12,10 @@ from opsched.errors import Error, ShapeError
 from opsched.runtime.abi import address_of
 from opsched.runtime.buffers import Array, aligned_empty
 from opsched.runtime.frame import Frame
-from opsched.runtime.function import Function
+from opsched.runtime.function import Function, Launch, Settle
 from opsched.runtime.library import Native
 from opsched.runtime.plan import Plan
+from opsched.sim.arena import in_arena
 from opsched.sim.decoder import InstructionSet, WordError
 from opsched.sim.devices import Chip, Devices
 from opsched.sim.hooks import Hooks
@@ -48,6 +49,25 @@ class SimulatedFunction(Function):
 
     def launch(self, frame: Frame, arrays: Sequence[Array]) -> None:
         self._simulate(frame, arrays)
+
+    def results(
+        self,
+        inputs: Sequence[object],
+        out: object = None,
+        launch: Launch | None = None,
+        settle: Settle | None = None,
+    ) -> list[Any]:
+        """A `launch` is given copies, at places that follow from their sizes alone."""
+
+        def on_copies(frame: Frame, arrays: Sequence[Array]) -> None:
+            assert launch is not None
+            assert frame.plan is not None
+            own, copies = in_arena(self._program, self._pool, frame.plan, arrays)
+            launch(own, copies)
+            for n in range(len(inputs), len(arrays)):
+                arrays[n][...] = copies[n]
+
+        return super().results(inputs, out, launch and on_copies, settle)
 
     def record(
         self, inputs: Sequence[object], out: object = None
@@ -135,8 +155,7 @@ class SimulatedFunction(Function):
     def _replay(
         self, plan: Plan, before: Sequence[Array], chip: Chip, name: str, word: int
     ) -> bytes:
-        frame, arrays = self.new_frame(), self._copies(before)
-        frame.adopt(plan)
+        frame, arrays = in_arena(self._program, self._pool, plan, before)
         assert frame.workspace is not None
         frame.workspace[...] = 0
         machine = self._machine(frame, arrays, chip)

@@ -116,7 +116,7 @@ def test_the_figures_of_a_product():
     assert total("ideal") == -(-30 * 20 * 44 // 64)
     assert total("energy_pj") == found.energy_pj
     assert found.utilisation == 30 * 20 * 44 / (64 * found.cycles)
-    assert found.traffic["input_b", "weight"] == found.memory_bytes["weight"] == 24 * 48
+    assert found.traffic["dram", "input_b"] == found.memory_bytes["input_b"] == 24 * 48
     assert sum(n for route, n in found.traffic.items() if "dram" in route) == found.dram_bytes
 
 
@@ -156,7 +156,7 @@ def test_symbolic_sizes():
     exe = mod.compile()
     for rows in (1, 77):
         data = integers((rows, 32))
-        assert_same(mod.estimate({"rows": rows}), exe.trace(data, data + 1))
+        assert_same(mod.estimate({"rows": rows}), exe.trace(data, data))
     for sizes, message in [
         (None, "needs a number for rows"),
         ({"row": 3}, "no symbolic size 'row'"),
@@ -203,4 +203,4 @@ def test_a_condition_on_data_holds():
         vector_module((8, 32), lambda a, b: a + b, target=device)[0],
         np.ones((8, 32), "int32"),
     )
-    assert_same(mod.estimate(), mod.compile().trace(ones, 2 * ones))
+    assert_same(mod.estimate(), mod.compile().trace(ones, ones))
