@@ -25,6 +25,7 @@ if TYPE_CHECKING:
     from opsched.api.trace import Estimate, Trace
     from opsched.tune.search.optimizing import analyze, optimize
     from opsched.tune.search.results import Optimization
+    from opsched.tune.sweeps import Sweep, sweep
 
 __all__ = [
     "Error",
@@ -36,6 +37,7 @@ __all__ = [
     "QuantizedModule",
     "ScheduleError",
     "ShapeError",
+    "Sweep",
     "Table",
     "Trace",
     "UnsupportedError",
@@ -57,6 +59,7 @@ __all__ = [
     "register_op",
     "rtl",
     "show_device",
+    "sweep",
     "vdevice",
     "workloads",
 ]
@@ -85,6 +88,8 @@ _HOMES = {
     "analyze": "tune.search.optimizing",
     "optimize": "tune.search.optimizing",
     "Optimization": "tune.search.results",
+    "sweep": "tune.sweeps",
+    "Sweep": "tune.sweeps",
 }
 
 

@@ -24,6 +24,7 @@ from opsched.cli.options import (
 )
 from opsched.cli.output import Report, check_destination
 from opsched.cli.quantizing import quantize
+from opsched.cli.sweeping import sweep
 from opsched.errors import Error
 
 MISTAKE = 2
@@ -175,6 +176,7 @@ def compile_model(
 
 app.command()(quantize)
 app.command()(trace)
+app.command()(sweep)
 app.command()(disassemble)
 
 

@@ -30,7 +30,7 @@ def peak_rates(device: VDevice, vpe: int, steps: Collection[Step]) -> Rates:
     types = {_types(step.variant.rules.instruction) for step in steps if step.variant.macs}
     rates = _rates_of(step for step in steps if step.variant.rules.instruction in own.instructions)
     for instruction in () if device.unconstrained else own.instructions:
-        unit, macs, size = _at_largest(own, instruction)
+        unit, macs, size = at_largest(own, instruction)
         rates.add((unit, macs * (_types(instruction) in types), size))
     macs, size = _sum_of_best(rates)
     return macs, min(size, shared.channel_bytes) if shared.channels else size
@@ -46,7 +46,8 @@ def _rates_of(steps: Iterable[Step]) -> set[tuple[str, float, float]]:
 
 
 @lru_cache(maxsize=1024)
-def _at_largest(vpe: VPE, instruction: Instruction) -> tuple[str, float, float]:
+def at_largest(vpe: VPE, instruction: Instruction) -> tuple[str, float, float]:
+    """Its unit, and its multiply-adds and DRAM bytes a cycle at its largest sizes."""
     sizes = {var: int(min(var.high, max(var.low, _LARGE))) for var in instruction.parameters}
     macs = ix.total(multiply_adds(definition) for _, definition in instruction.stages)
     size = ix.total(o.tensor.bytes for o in instruction.operands if [*o.memories] == [DRAM])

@@ -57,7 +57,8 @@ def cluster(folder, workers):
     started = Cluster(folder)
     try:
         started.start()
-        started.add_workers(workers)
+        if workers:
+            started.add_workers(workers)
         yield started
     finally:
         for process in started.processes:
