@@ -44,11 +44,13 @@ def build_program(
     state: Mapping[str, str] | None = None,
     spread: str | None = None,
     hollow: bool = False,
+    packs: bool = True,
 ) -> tuple[Program, list[FunctionPlan]]:
     """`defined` are the same functions before any step was applied to their blocks.
 
     Unless they are `spread` over vPEs, each step of a plan is one op-block. A `hollow` program
-    only issues its instructions: it has no weights, and computes nothing.
+    only issues its instructions: it has no weights, and computes nothing. Unless it `packs` its
+    weights, a program is only for reading its code.
     """
     check_way(spread)
     signatures = [function.signature for function in functions]
@@ -81,7 +83,7 @@ def build_program(
     with Precompiler(exact=strict) as compiler:
 
         def start(routine: Routine) -> None:
-            if routine.apart:
+            if routine.apart and packs:
                 compiler.start(*routine_file(routine, device))
 
         calls, routines = share(
@@ -112,7 +114,7 @@ def build_program(
         )
         code = structs.replace(code, entries=entries)
         compiler.start_rest(code)
-        packed = np.empty(0, np.uint8) if hollow else weights.pack()
+        packed = np.empty(0, np.uint8) if hollow or not packs else weights.pack()
     callbacks = tuple(function for function in externs if not isinstance(function, CFunction))
     return Program(code, packed, callbacks, device, instructions_of(plans)), plans
 

@@ -52,6 +52,11 @@ def names() -> list[str]:
     return sorted({*_registered, *_presets(), *loading.plugins()})
 
 
+def installed() -> set[str]:
+    """The names that mean the same in every process: not those given to `register`."""
+    return {*_presets(), *loading.plugins()} - _registered.keys()
+
+
 def get(name: str | os.PathLike[str] | Factory, /, **parameters: object) -> VDevice:
     """The device of this name, function or .py, .json or .toml file, with parameters changed."""
     if callable(name):

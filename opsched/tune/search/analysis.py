@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from typing import Any
 
 from opsched.auto.choices import LEVELS, Choice
 from opsched.graph.blocks import describe_block
@@ -82,6 +83,17 @@ class Analysis:
             start = [b.name, str(len(b.names)), f"{b.share:.1%}", *times, f"{b.intensity:.3g}"]
             rows.append([*start, b.bottleneck, *fits * modelled, ", ".join(b.strategies)])
         return rows
+
+    def to_dict(self) -> dict[str, Any]:
+        """As the values of JSON."""
+        from opsched.tune.outputs.facts import analysis_facts
+
+        return analysis_facts(self)
+
+    def _repr_html_(self) -> str:
+        from opsched.tune.outputs.report import analysis_display
+
+        return analysis_display(self)
 
     def __repr__(self) -> str:
         titles, *rows = self.rows()

@@ -131,6 +131,7 @@ def optimize(
             (winner, *others),
             stopped,
             time.monotonic() - started,
+            session.sizes,
         )
 
 

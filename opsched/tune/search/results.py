@@ -1,12 +1,16 @@
 """What `opsched.optimize` tells while it runs, and what it returns."""
 
-from collections.abc import Callable, Mapping
+import os
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
+from pathlib import Path
+from typing import Any
 
 from opsched.api.module import Module
 from opsched.api.strategies import Point
 from opsched.auto.choices import Level
+from opsched.errors import UnsupportedError
 from opsched.runtime.tables import table
 from opsched.tune.search.analysis import Analysis, show_latency
 from opsched.tune.search.costs import Costs, ratio
@@ -83,7 +87,8 @@ class Optimization:
     """`module` is the winner, and `before` and `after` are the costs of the whole start and winner.
 
     `weights` are by objective. `front` starts with the winner. `stopped` is "budget", "time",
-    "converged" or "exhausted". It prints as a summary.
+    "converged" or "exhausted". `sizes` are those at which each function was timed. It prints as a
+    summary.
     """
 
     module: Module
@@ -98,6 +103,7 @@ class Optimization:
     front: tuple[FrontPoint, ...]
     stopped: str
     seconds: float
+    sizes: Mapping[str, Sequence[Mapping[str, int]]]
 
     @property
     def speedup(self) -> float:
@@ -121,6 +127,32 @@ class Optimization:
                 if handle.state.is_automatic and handle.state.picks:
                     handle.auto()
         return module.script()
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Writes `to_dict()` to a .json file, the report to an .html file, or to a .py file a
+        script that defines the winner as `mod`, from a `.definitions` file beside it."""
+        from opsched.tune.outputs.saving import save_result
+
+        save_result(self, Path(path))
+
+    def report(self, path: str | os.PathLike[str], *, title: str | None = None) -> None:
+        """Writes one HTML file that needs no network. `title` names the model."""
+        from opsched.tune.outputs.saving import PAGES, save_result
+
+        if Path(path).suffix.lower() not in PAGES:
+            raise UnsupportedError(f"cannot write a report to {path}: it must end in .html")
+        save_result(self, Path(path), title)
+
+    def to_dict(self) -> dict[str, Any]:
+        """Everything but the modules, as the values of JSON."""
+        from opsched.tune.outputs.facts import result_facts
+
+        return result_facts(self)
+
+    def _repr_html_(self) -> str:
+        from opsched.tune.outputs.report import result_display
+
+        return result_display(self)
 
     def rows(self) -> list[list[str]]:
         """Titles, then each figure as text: of the baseline if it is another, before, and after."""

@@ -1,0 +1,1 @@
+"""What is written of a search's result: a report, JSON, and a script that rebuilds the winner."""
