@@ -517,6 +517,10 @@ def stride_of(index: Index, var: Var) -> Index | None:
     """How much index grows when var grows by one, if that does not depend on var."""
     if var not in index.vars:
         return ZERO
+    if index.plain:
+        match [term for term in index.terms if var in set(term[0])]:
+            case [((_,), c)]:
+                return _constant(c)
     stride, rest = factor_out(index, var)
     return None if var in stride.vars or var in rest.vars else stride
 

@@ -157,7 +157,11 @@ def _rewrite(body: Body, group: _Group, loops: list[For]) -> Body:
     for n in reversed(range(len(loops))):
         place = ix.floordiv(count + 1, strides[n])
         value = loops[n].start + (ix.mod(place, extents[n]) if n else place)
-        ahead = (For(following[loops[n].var], value, value + 1, ahead),)
+        var = following[loops[n].var]
+        if strides[0].is_constant:
+            ahead = (For(var, value, value + 1, ahead),)
+        else:  # proofs about divisions by sizes take long, and fail
+            ahead = (ir.naming(var, value, loops[n], ahead),)
     more = If(holds(ix.product(extents) - count - 2), ahead)
     steady = replace(group.loop, body=(more, *guarded(in_copy(group.rest, count))))
 

@@ -1,6 +1,8 @@
 """Placing fences where an access to DRAM would race with instructions that are under way."""
 
 from dataclasses import replace
+from functools import cache
+from itertools import chain
 from typing import NamedTuple
 
 from opsched.lower import ir
@@ -47,22 +49,28 @@ class _Fencer:
         self.kernel = kernel
         self.on_chip = set(kernel.device.memories)
         self.vpe = kernel.device.vpes[0]
+        self.accesses, self.all_accesses = cache(self._accesses), cache(self._all_accesses)
+        self.issues = cache(self._issues)
 
-    def accesses(self, stmts: list[Stmt]) -> _Pending:
-        found: set[_Access] = set()
-        for stmt in stmts:
-            queue, late = None, False
-            if isinstance(stmt, Call) and self.vpe.orders_dram:
-                queue = "every unit"
-            elif isinstance(stmt, Call) and not isinstance(stmt.instruction.encoding, Driver):
-                queue, late = (
-                    self.vpe.unit_of(stmt.instruction).name,
-                    stmt.instruction.delay.high > 0,
-                )
-            for writes, loads in ((False, ir.read(stmt)), (True, ir.written(stmt))):
-                buffers = (b for b in map(ir.buffer_of, loads) if b.scope not in self.on_chip)
-                found.update(_Access(buffer, writes, queue, late) for buffer in buffers)
-        return frozenset(found)
+    def _accesses(self, stmt: Stmt) -> _Pending:
+        queue, late = None, False
+        if isinstance(stmt, Call) and self.vpe.orders_dram:
+            queue = "every unit"
+        elif isinstance(stmt, Call) and not isinstance(stmt.instruction.encoding, Driver):
+            queue, late = self.vpe.unit_of(stmt.instruction).name, stmt.instruction.delay.high > 0
+        return frozenset(
+            _Access(buffer, writes, queue, late)
+            for writes, loads in ((False, ir.read(stmt)), (True, ir.written(stmt)))
+            for buffer in map(ir.buffer_of, loads)
+            if buffer.scope not in self.on_chip
+        )
+
+    def _all_accesses(self, stmt: Stmt) -> _Pending:
+        """With those of the statements inside it."""
+        return self.accesses(stmt).union(*map(self.all_accesses, chain(*ir.bodies(stmt))))
+
+    def _issues(self, stmt: Stmt) -> bool:
+        return isinstance(stmt, Call) or any(map(self.issues, chain(*ir.bodies(stmt))))
 
     def overlap(self, a: Buffer, b: Buffer) -> bool:
         offsets, facts = self.kernel.offsets, self.kernel.facts
@@ -87,15 +95,14 @@ class _Fencer:
     def body(self, body: Body, pending: _Pending) -> tuple[Body, _Pending]:
         result: list[Stmt] = []
         for stmt in body:
-            inside = list(ir.statements([stmt]))
-            issues = any(isinstance(s, Call) for s in inside)
+            issues = self.issues(stmt)
             # One fence before a loop is cheaper than one in each of its iterations.
             whole = not issues or isinstance(stmt, For | Call)
-            if self.races(self.accesses(inside if whole else [stmt]), pending):
+            if self.races((self.all_accesses if whole else self.accesses)(stmt), pending):
                 result.append(Fence())
                 pending = frozenset()
             if isinstance(stmt, Call):
-                pending |= self.accesses([stmt])
+                pending |= self.accesses(stmt)
             elif issues:
                 stmt, pending = self.nested(stmt, pending)
             result.append(stmt)

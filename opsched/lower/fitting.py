@@ -56,7 +56,7 @@ class Stretch:
 
     @property
     def padded(self) -> bool:
-        return any(margin is not ZERO for margin in self.margins)
+        return self.margins[0] is not ZERO or self.margins[1] is not ZERO
 
     @property
     def data(self) -> Index:
@@ -65,6 +65,8 @@ class Stretch:
 
     def settled(self, facts: Facts) -> Stretch:
         """With margins that are simple, and that do not reach past its other end."""
+        if not self.padded:
+            return self
         before, after = (simplify_index(margin, facts) for margin in self.margins)
         if self.padded and not facts.proves(self.extent - before - after):
             before = simplify_index(ix.minimum(before, self.extent), facts)
@@ -181,14 +183,14 @@ class Fitter:
         )
 
     def unknowns(self, formula: Expr, values: Mapping[Var, Index]) -> list[Var]:
-        return [
-            var for var in ix.in_order(formula.vars) if var in self.parameters and var not in values
-        ]
+        return ix.in_order((formula.vars & self.parameters).difference(values))
 
     def equate(
         self, formula: Index, value: Index, values: Mapping[Var, Index]
     ) -> Mapping[Var, Index] | None:
         """The parameters with which a formula of at most one unknown has this value."""
+        if formula.is_constant:
+            return values if self.facts.equal(formula, value) else None
         unknown = self.unknowns(formula, values)
         formula = ix.substitute_index(formula, values)
         if not unknown:
@@ -209,7 +211,7 @@ class Fitter:
         known = self.with_margins(axis, stretch.margins, fit.values)
         if known is None or not self.indexes_alike(axis, stretch):
             return None
-        fit = replace(fit, values=known)
+        fit = fit if known is fit.values else replace(fit, values=known)
         steps = [
             (a, b, stretch, n)
             for n, (a, b) in enumerate(zip(axis.steps, stretch.steps, strict=True))
@@ -220,7 +222,7 @@ class Fitter:
                 self.wrong_stride(STRIDES + done + 10 * fitting, formula, value, stretch, n)
                 return None
         others = tuple(other for other in fit.outside if other is not stretch)
-        fit = replace(fit, pending=(*fit.pending, *steps), outside=others)
+        fit = Fit(known, (*fit.pending, *steps), others, fit.chunks)
         values = self.equate(axis.extent, stretch.extent, fit.values)
         unknown = self.unknowns(axis.extent, fit.values)
         if stretch.padded:

@@ -51,7 +51,11 @@ class Buffer(Array):
 
 @dataclass(frozen=True, slots=True, eq=False)
 class For:
-    """`line` is where the user chose its kind. Inside it, `known` are non-negative too."""
+    """`line` is where the user chose its kind.
+
+    A loop that only names a value may have `known`, which are non-negative inside it. Proofs then
+    go by those, and not by the value's formula.
+    """
 
     var: Var
     start: Index
@@ -269,8 +273,9 @@ def statements(body: Iterable[Stmt]) -> Iterator[Stmt]:
 def facts_inside(stmt: Stmt, facts: Facts) -> tuple[Facts, ...]:
     """What is known in each of a statement's bodies."""
     if isinstance(stmt, For):
-        inside = facts.within(stmt.var, stmt.start, stmt.stop)
-        return (inside.assume(*stmt.known) if stmt.known else inside,)
+        if stmt.known:
+            return (facts.assume(*stmt.known),)
+        return (facts.within(stmt.var, stmt.start, stmt.stop),)
     if isinstance(stmt, Check):
         return (facts.within(stmt.var, ZERO, stmt.extent),)
     if isinstance(stmt, If):
@@ -293,6 +298,12 @@ def with_bodies(stmt: Stmt, new: Iterable[Body]) -> Stmt:
         return Allocate(stmt.buffers, body)
     assert isinstance(stmt, Nested)
     return replace(stmt, body=body)
+
+
+def naming(var: Var, value: Index, loop: For, body: Body) -> For:
+    """A loop that runs once, with `var` at a value which is in the range of another loop."""
+    known = (var - loop.start, loop.stop - 1 - var, loop.stop - 1 - loop.start)
+    return For(var, value, value + 1, body, known=known)
 
 
 def with_range(loop: For, start: Index, stop: Index, body: Body) -> For:
@@ -364,6 +375,7 @@ def with_expressions(stmt: Stmt, change: Callable[[Expr], Expr]) -> Stmt:
 
     match stmt:
         case For():
+            stmt = replace(stmt, known=tuple(map(index, stmt.known))) if stmt.known else stmt
             return with_range(stmt, index(stmt.start), index(stmt.stop), stmt.body)
         case If():
             return If(change(stmt.condition), stmt.body, stmt.otherwise)

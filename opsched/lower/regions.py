@@ -148,6 +148,8 @@ def _upper_bounds(index: Index, use: Use, site: Path) -> list[Index] | None:
         return None
     bounds = [nominal]
     for claim in (*use.claims, *(claim for loop in use.path[len(site) :] for claim in loop.claims)):
+        if index.vars.isdisjoint(claim.vars):
+            continue
         for var in ix.in_order(var for var in claim.vars if var in ranges)[-1:]:
             gain, loss = ix.stride_of(index, var), ix.stride_of(-claim, var)
             if gain is None or loss is None or not (gain.is_constant and loss.is_constant):

@@ -74,6 +74,11 @@ def _promotable(loop: For, facts: Facts, processor: Processor) -> dict[Buffer, l
     inside = list(ir.statements([loop]))
     if any(isinstance(stmt, For) and stmt.kind == "parallel" for stmt in inside):
         return {}
+    calls = (stmt for stmt in inside if isinstance(stmt, Call))
+    if not any(isinstance(stmt, Store) for stmt in inside) and not any(
+        call.instruction in processor.instructions for call in calls
+    ):
+        return {}
     moving = {stmt.var for stmt in inside if isinstance(stmt, For | ir.Check)}
     moving |= {e.var for s in inside for e in walk(*ir.expressions(s)) if isinstance(e, Checked)}
     local = set(ir.allocated([loop]))

@@ -99,8 +99,7 @@ def _joined(loops: list[For], counts: list[Index], body: Body) -> For:
     for loop, count, stride in reversed(list(steps)):
         turn = ix.floordiv(task, stride)
         value = loop.start + (turn if loop is loops[0] else ix.mod(turn, count))
-        known = (loop.var - loop.start, loop.stop - 1 - loop.var, loop.stop - 1 - loop.start)
-        body = (For(loop.var, value, value + 1, body, known=known),)
+        body = (ir.naming(loop.var, value, loop, body),)
         if ix.maximum(count, 0) is not ix.maximum(loop.stop - loop.start, 0):
             body = (If(holds(loop.stop - 1 - value), body),)
     return For(task, ZERO, total, body, "parallel", line=loops[0].line)

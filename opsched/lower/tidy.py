@@ -7,7 +7,7 @@ from opsched.dsl.expr import Const
 from opsched.dsl.facts import Facts
 from opsched.dsl.index import ONE, Index, Var
 from opsched.dsl.rewrite import substituter
-from opsched.dsl.simplify import pinned, simplify
+from opsched.dsl.simplify import pinned, simplify, simplify_index
 from opsched.lower import ir
 from opsched.lower.ir import Body, For, If, Kernel, Stmt
 
@@ -21,7 +21,8 @@ def tidy_body(body: Iterable[Stmt], facts: Facts, *, keep_loops: bool = False) -
 
     def visit(stmt: Stmt, known: Facts) -> Body:
         if isinstance(stmt, For):
-            start, stop = pinned(stmt.start, known), pinned(stmt.stop, known)
+            simple = simplify_index if stmt.known else pinned
+            start, stop = simple(stmt.start, known), simple(stmt.stop, known)
             if known.proves(start - stop):
                 return ()
             # A loop that names the value of a division or a choice reads better than its copies.

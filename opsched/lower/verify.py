@@ -12,8 +12,8 @@ def verify(kernel: Kernel, after: str) -> None:
         for stmt in body:
             exprs = ir.expressions(stmt)
             lane = stmt.lane if isinstance(stmt, Store) else None
-            free = {v for e in exprs for v in e.vars - bound if not isinstance(v, Size)} - {lane}
-            problems = [f"{var.name} is not bound" for var in free if var is not None]
+            free = frozenset().union(*[expr.vars for expr in exprs]) - bound - {lane}
+            problems = [f"{var.name} is not bound" for var in free if not isinstance(var, Size)]
             for load in loads_in(*exprs):
                 if load.source not in buffers:
                     problems.append(f"{load.source.name} is not allocated")
