@@ -237,6 +237,16 @@ class OpSchedule:
         position = {"factor_axis": factor_axis} if factor_axis else {}
         return self._apply("rfactor", self._symid(tensor), axis, **position)
 
+    def specialize(self, tensor: Key, axis: Axis, most: int) -> Any:
+        """Adds two versions of a stage, to schedule apart: for an axis of up to `most`, and longer.
+
+        Each has no elements in a call that takes the other.
+
+        C[i] = f(i) for i < m   ->   C.short[i] = f(i), C.long[i] = f(i)
+                                     C[i] = C.short[i] if m <= most else C.long[i]
+        """
+        return self._apply("specialize", self._symid(tensor), axis, most)
+
     def cache_expression(
         self,
         tensor: Key,

@@ -83,9 +83,7 @@ def find_contraction(
         by_vectors, by_scalars = ({v for x in xs for v in x.vars} for xs in (vectors, scalars))
         if by_scalars.isdisjoint(definition.reduce_axes) or column in cut(definition.where).vars:
             continue
-        if not vectors or not by_vectors.isdisjoint(time):
-            continue
-        if not vectors:
+        if not vectors or not by_vectors.isdisjoint(time) or column.extent.high < 2:
             continue
         rows = tuple(axis for axis in axes if axis not in by_vectors)
         weights = in_scan or all(_is_known(load, constants) for load in vectors)
@@ -100,6 +98,10 @@ def find_contraction(
         if not weights:
             gathered = any(access.is_scattered(access.offset(x, facts), column) for x in vectors)
             cost += depth * (1 if gathered else 1 / _LANES) / max(access.points(rows), 1)
+            # An operand that is read down its columns costs more than packing it would.
+            places = [access.offset(x, facts) for x in scalars]
+            if any(all(access.is_scattered(p, k) for k in definition.reduce_axes) for p in places):
+                cost += depth * 2 / _LANES / width
         cost += column is not axes[-1] and not any_layout
         roles = (digits, batch, rows, panels, column)
         options.append((cost, Contraction(*roles, weights, values, time)))

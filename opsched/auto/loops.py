@@ -17,7 +17,9 @@ PARALLEL_WORK = 1 << 16
 
 _TASKS = 16
 _ACCUMULATORS = 4
-_FEW_TAPS = 3
+_FEW_TAPS = 5
+_LARGEST_SQUARE = 16
+_WIDE, _TALL, _RUN, _STREAMS = 256, 32, 1024, 8
 _LONG_ROW = 4096
 """Elements. A longer row is cut, so that threads can share it."""
 
@@ -69,30 +71,28 @@ def schedule_vectors(
     reducing = [axis for axis in definition.reduce_axes if axis is not vector]
     if definition.combiner is not None:
         _lay_out_weights(writer, symid, vector)
-        # A reduction is bound by the latency of its steps, so it gets several accumulators.
-        vectors = _ACCUMULATORS // len(definition.values) or 1
-        vectors = vectors if vector.extent.high >= vectors * lanes else 1
+        vectors = _accumulators(vector, lanes, len(definition.values))
         counts = (n for n in (1, 2, 3, 4, 6, 8) if n * lanes <= vector.extent.high)
         vectors = writer.choose(
             symid, "accumulators", "instruction", "vector loops", vectors, lambda: counts
         )
+        if not vector.reduces and _walks_down_columns(writer, stage, vector):
+            return [*outer, _by_rows(writer, stage, vector, lanes * vectors)]
         rest, inner = writer.split(symid, vector, lanes * vectors)
-        writer.order(
-            symid, [*reducing, rest, inner] if vector.reduces else [rest, *reducing, inner]
-        )
+        if vector.reduces:
+            writer.order(symid, [*reducing, rest, inner])
+        else:
+            # Around the whole reduction, the last vector may overlap the one before it.
+            ragged = vector.extent.is_constant and vector.extent.offset % lanes
+            writer.order(symid, [rest, inner, *reducing] if ragged else [rest, *reducing, inner])
         writer.apply("vectorize", symid, inner)
         if not vector.reduces and reducing and 1 < reducing[-1].extent.high <= _FEW_TAPS:
             writer.apply("unroll", symid, reducing[-1])
         return outer if vector.reduces else [*outer, rest]
     facts = over(stage.roots, writer.schedule.facts)
     offsets = [access.offset(load, facts) for load in loads_in(*definition.values)]
-    if alone and (across := _transposed(offsets, outer, vector)) is not None:
-        line = max(writer.processor.cache_line * lanes // writer.processor.vector_bytes, lanes)
-        band, row = writer.split(symid, across, 4 * line)
-        rest, inner = writer.split(symid, vector, line)
-        writer.order(symid, [rest, row, inner])
-        writer.apply("vectorize", symid, inner)
-        return [band if axis is across else axis for axis in outer]
+    if alone and (tiled := _by_squares(writer, stage, offsets, outer, vector)) is not None:
+        return tiled
     if alone and vector.extent.high < 8 * lanes and not _tests_indices(definition):
         joined = access.contiguous(offsets, [*outer, vector])
         if len(joined) > 1 and vector.extent.high % lanes:
@@ -108,6 +108,43 @@ def schedule_vectors(
 
 def uses_threads(writer: Writer, symid: str, default: bool) -> bool:
     return writer.choose(symid, "threads", "operator", "threads", default)
+
+
+def _accumulators(vector: Axis, lanes: int, results: int) -> int:
+    """Vectors of each result. A reduction is bound by the latency of its steps, so it has some."""
+    usual, length = _ACCUMULATORS // results or 1, vector.extent.high
+    if vector.reduces or not vector.extent.is_constant:
+        return usual if length >= usual * lanes else 1
+    options = (usual, usual + 1, usual + 2, max(usual - 1, 1))
+    whole = (n for n in options if length <= n * lanes or not 0 < length % (n * lanes) < lanes)
+    return max(min(next(whole, usual), -(-int(length) // lanes)), 1)
+
+
+def _walks_down_columns(writer: Writer, stage: Stage, vector: Axis) -> bool:
+    """Whether a reduction reads more far-apart rows than caches and prefetchers can follow."""
+    definition, facts = stage.definition, over(stage.roots, writer.schedule.facts)
+    if not definition.reduce_axes or access.typical(vector.extent) < _WIDE:
+        return False
+    last = definition.reduce_axes[-1]
+    places = (access.offset(load, facts) for load in loads_in(*definition.values))
+    strides = (ix.stride_of(place, last) for place in places if ix.stride_of(place, vector) is ONE)
+    far = any(s is not None and ix.only_sizes(s) and access.typical(s) >= _WIDE for s in strides)
+    tall = far and access.typical(last.extent) >= _TALL
+    return far and writer.choose(stage.id, "by_rows", "kernel", "vector loops", tall)
+
+
+def _by_rows(writer: Writer, stage: Stage, vector: Axis, width: int) -> Axis:
+    """Takes a few rows at a time into a long run of results. Returns the loop over those runs."""
+    *reducing, last = stage.definition.reduce_axes
+    runs = max(-(-access.typical(vector.extent) // _RUN), 2)
+    run, rest = writer.split(
+        stage.id, vector, -(-access.typical(vector.extent) // (runs * width)) * width
+    )
+    rest, inner = writer.split(stage.id, rest, width)
+    rows, row = writer.split(stage.id, last, _STREAMS)
+    writer.order(stage.id, [run, *reducing, rows, rest, row, inner])
+    writer.apply("vectorize", stage.id, inner)
+    return run
 
 
 def share_out(writer: Writer, symid: str, loops: Sequence[Axis]) -> None:
@@ -137,11 +174,36 @@ def _lay_out_weights(writer: Writer, symid: str, vector: Axis) -> None:
                 pack(writer, symid, load, [*axes, vector])
 
 
-def _transposed(offsets: Sequence[Index], outer: Sequence[Axis], vector: Axis) -> Axis | None:
-    """The axis along which a read is contiguous, if the vector cuts across that read's rows."""
+def _by_squares(
+    writer: Writer, stage: Stage, offsets: Sequence[Index], outer: list[Axis], vector: Axis
+) -> list[Axis] | None:
+    """Tiles a stage whose vectors cut across the rows of a read, and returns its outer loops.
+
+    A square of as many rows as a vector has lanes is transposed in registers.
+    """
     places = [place for place in offsets if access.is_scattered(place, vector)]
-    found = (a for a in outer for place in places if ix.stride_of(place, a) is ONE)
-    return next((axis for axis in found if axis.extent.high >= 16), None)
+    found = (n for n, a in enumerate(outer) for place in places if ix.stride_of(place, a) is ONE)
+    if (at := next(found, None)) is None:
+        return None
+    along, down = [outer[at]], [vector]
+    if not _tests_indices(stage.definition):
+        along = access.contiguous(offsets, outer[: at + 1])
+        down = access.contiguous(offsets, [*outer[at + 1 :], vector])
+    symid, processor = stage.id, writer.processor
+    lanes = access.lanes(stage.definition, processor)
+    side = min(lanes, _LARGEST_SQUARE)
+    if ix.product(axis.extent for axis in along).high < side:
+        return None
+    before, between = outer[: at + 1 - len(along)], outer[at + 1 : len(outer) + 1 - len(down)]
+    writer.order(symid, [*along, *between, *down])
+    line = max(processor.cache_line * lanes // processor.vector_bytes, lanes)
+    band, rows = writer.split(symid, writer.fuse(symid, along), 4 * line)
+    rest, run = writer.split(symid, writer.fuse(symid, down), line)
+    (squares, row), (square, lane) = writer.split(symid, rows, side), writer.split(symid, run, side)
+    writer.order(symid, [rest, squares, square, row, lane])
+    writer.apply("unroll", symid, row)
+    writer.apply("vectorize", symid, lane)
+    return [*before, band, *between, rest]
 
 
 def _tests_indices(definition: Definition) -> bool:

@@ -10,8 +10,9 @@ from opsched.auto.dots import best_dot, schedule_dots
 from opsched.auto.filtering import allowed_tiles, best_tile, schedule_filtering
 from opsched.auto.inlining import constants, is_border, to_inline
 from opsched.auto.loops import PARALLEL_WORK, schedule_vectors, share_out, uses_threads, vector_axis
-from opsched.auto.strips import find_strips
-from opsched.auto.tiles import Band, schedule_tiles
+from opsched.auto.phases import store_by_phase
+from opsched.auto.strips import Strips, fetch_ahead, find_strips, rows_together
+from opsched.auto.tiles import Band, schedule_tiles, spare_single_rows
 from opsched.auto.writer import Writer
 from opsched.dsl.conditions import guarded_loads
 from opsched.dsl.index import Axis
@@ -28,7 +29,8 @@ def auto_schedule(schedule: Schedule, line: str = "") -> Schedule:
     if schedule.device.is_accelerator:
         return offload(schedule, line).schedule
     writer = Writer(schedule, line)
-    for symid in to_inline(schedule):
+    spare_single_rows(writer)
+    for symid in to_inline(writer.schedule):
         if writer.choose(symid, "inline", "operator", "fusion", True):
             writer.apply("compute_inline", symid)
     _Rules(writer).run()
@@ -64,6 +66,9 @@ class _Rules:
                 with self.writer.if_allowed():
                     self.tiles(stage, found)
         if len(self.writer.schedule.by_id) > count:
+            self.look(self.pending)
+        private = [stage for stage in self.pending.values() if self.is_attachable(stage)]
+        if [s for s in private if store_by_phase(self.writer, s, self.flat.readers[s.id])]:
             self.look(self.pending)
         while self.pending:
             self.loops(self.pending.popitem()[1])
@@ -179,6 +184,8 @@ class _Rules:
         for depth in {strips.depths[symid] for symid in strips.overlapping}:
             rows = max(n for s, n in strips.overlapping.items() if strips.depths[s] == depth)
             overlaps[depth], sites[depth - 1] = writer.split(root.id, outer[depth - 1], rows)
+        if strips.depths and not overlaps:
+            self.take_rows(root, outer, strips, sites, overlaps)
         loops = schedule_vectors(
             writer, root, vector, sites, alone=not (strips.depths or root.id in self.bands)
         )
@@ -202,6 +209,28 @@ class _Rules:
         elif loops and not in_scan:
             large = work >= PARALLEL_WORK or (symbolic and _may_be_large(root))
             share_out(writer, root.id, loops if uses_threads(writer, root.id, large) else ())
+
+    def take_rows(
+        self,
+        root: Stage,
+        outer: list[Axis],
+        strips: Strips,
+        sites: list[Axis],
+        cut: dict[int, Axis],
+    ) -> None:
+        """Moves the innermost producers out to a loop over several rows, and notes it in `cut`."""
+        writer, deepest = self.writer, max(strips.depths.values())
+        stages = [root, *(self.pending[s] for s, own in strips.depths.items() if own == deepest)]
+        depth, rows = rows_together(writer, stages, outer[:deepest])
+        if rows > 1:
+            cut[depth], sites[depth - 1] = writer.split(root.id, outer[depth - 1], rows)
+        for symid, own in strips.depths.items():
+            if own >= depth:
+                strips.depths[symid] = depth
+                strips.overlapping.update({symid: rows} if rows > 1 else {})
+                del strips.followed[symid][depth - (rows > 1) :]
+        if root.id not in self.bands:
+            fetch_ahead(writer, stages, outer[:deepest], cut.get(depth, outer[depth - 1]))
 
 
 def _may_be_large(stage: Stage) -> bool:

@@ -4,15 +4,18 @@ from collections.abc import Callable, Container, Iterator, Sequence
 from dataclasses import dataclass
 
 from opsched.auto import access
+from opsched.auto.writer import Writer
 from opsched.dsl import index as ix
 from opsched.dsl.expr import loads_in
 from opsched.dsl.index import Axis, Index, Var
 from opsched.dsl.intervals import highest, lowest
+from opsched.lower.prefetching import evaluates_functions
 from opsched.schedule.stage import Stage
 from opsched.schedule.state import Schedule
 
 _TASKS = 8
 _MOST_STAGES = 64
+_MOST_ROWS = 32
 _ROWS_FOR_A_HALO = 8
 """Rows of a strip for each row that the next strip computes again."""
 
@@ -55,7 +58,11 @@ def find_strips(
         own: list[_Reach] = []
         for n in range(min(len(reaches[reader.id]) for reader in readers)):
             reach = _reach(stage, readers, [reaches[r.id][n] for r in readers], schedule)
-            if reach is None or reach.axis in {other.axis for other in own}:
+            if (
+                reach is None
+                or reach.axis.extent.high < 2
+                or reach.axis in {other.axis for other in own}
+            ):
                 break
             own.append(reach)
             if reach.halo:
@@ -70,6 +77,51 @@ def find_strips(
             if rows:
                 strips.overlapping[stage.id] = rows
     return strips
+
+
+def rows_together(
+    writer: Writer, stages: Sequence[Stage], outer: Sequence[Axis]
+) -> tuple[int, int]:
+    """How many of the first stage's `outer` loops go around the others, and by how many steps the
+    last of those moves.
+
+    The stages of one row wait for each other's reductions. Those of several rows overlap, and what
+    is computed once for each row fills vectors.
+    """
+    root, depth, rows = stages[0], len(outer), max(access.points(outer), 1)
+    if not any(s.definition.combiner for s in stages[1:]) or not _has_fixed_rows(stages, outer):
+        return depth, 1
+    row = max(access.points(stage.roots) for stage in stages) // rows
+    size = writer.processor.vector_bytes // access.lanes(root.definition, writer.processor)
+    room = access.cache_bytes(writer.processor, 1) // 4
+    most = min(room // max(row * size, 1), rows // 2, _MOST_ROWS)
+    while depth > 1 and 0 < outer[depth - 1].extent.high <= most:
+        depth, most = depth - 1, most // int(outer[depth - 1].extent.high)
+    options = [1 << n for n in range(_MOST_ROWS.bit_length())]
+    options = [n for n in options if n == 1 or n <= outer[depth - 1].extent.high]
+    best = max(n for n in options if n <= max(most, 1))
+    return depth, writer.choose(root.id, "rows", "kernel", "strips", best, lambda: options)
+
+
+def fetch_ahead(writer: Writer, stages: Sequence[Stage], outer: Sequence[Axis], site: Axis) -> None:
+    """While the stages of some rows evaluate functions, the next rows come from memory."""
+    root, room = stages[0], access.cache_bytes(writer.processor, 2)
+    size, rows = access.typical(root.tensors[0].bytes), max(access.points(outer), 1)
+    busy = [s for s in stages[1:] if evaluates_functions(s.definition)]
+    if not any(access.points(s.roots) > rows for s in busy) or not _has_fixed_rows(stages, outer):
+        return
+    if writer.choose(root.id, "ahead", "instruction", "strips", size // rows * 8 <= room <= size):
+        schedule, (result, *_) = writer.schedule, root.tensors
+        given = (t for stage in stages for t in stage.reads if t not in schedule.producers)
+        for tensor in dict.fromkeys((*given, result)):
+            if tensor.bytes is result.bytes:
+                writer.apply("prefetch", root.id, schedule.symids[tensor], site, 1)
+
+
+def _has_fixed_rows(stages: Sequence[Stage], outer: Sequence[Axis]) -> bool:
+    own = (axis for axis in stages[0].roots if axis not in set(outer))
+    others = (axis for stage in stages for axis in stage.definition.reduce_axes)
+    return all(axis.extent.is_constant for axis in (*own, *others))
 
 
 def _candidates(

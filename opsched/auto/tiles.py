@@ -4,7 +4,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from opsched.auto import access
-from opsched.auto.contractions import Contraction, combined
+from opsched.auto.contractions import Contraction, combined, find_contraction
+from opsched.auto.inlining import constants
 from opsched.auto.loops import PARALLEL_WORK, pack, share_out, uses_threads
 from opsched.auto.strips import is_enough
 from opsched.auto.tiling import Tiling, band_tiles, default_tiling, opened_tiling
@@ -17,6 +18,8 @@ from opsched.schedule.domains import over
 
 _SHORT_LOOP = 16
 _MANY_TILES = 8
+_DEEP, _LARGE = 128, 1 << 16
+"""The terms of a sum, and the elements of an operand."""
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -26,6 +29,27 @@ class Band:
     host: str
     rows: Axis
     panels: Axis
+
+
+def spare_single_rows(writer: Writer) -> None:
+    """Gives a product that packs a large operand at each call a version for one row, with no copy.
+
+    The other then ends with a copy of its result, which a deep product does not notice.
+    """
+    schedule = writer.schedule
+    for stage in schedule.stages:
+        definition = stage.definition
+        symbolic = [axis for axis in stage.roots if not axis.extent.is_constant]
+        if len(symbolic) != 1 or symbolic[0].extent.low > 1 or stage.id in schedule.scans:
+            continue
+        found = find_contraction(definition, schedule.facts, constants(schedule))
+        if found is None or found.has_weights or [*map(id, found.rows)] != [id(symbolic[0])]:
+            continue
+        depth = access.points(definition.reduce_axes)
+        large = depth >= _DEEP and access.points(stage.roots) >= access.points(symbolic) * _LARGE
+        if writer.choose(stage.id, "single_row", "kernel", "register tiles", large):
+            with writer.if_allowed():
+                writer.apply("specialize", stage.id, symbolic[0], 1)
 
 
 def schedule_tiles(
@@ -93,7 +117,7 @@ def schedule_tiles(
             panel = pack(writer, tile, load, [*own, column])
             _cut_into_panels(writer, panel, at, tiling.width)
             if not found.has_weights:
-                _pack_at_each_call(writer, panel, packing.host, packing.panels)
+                _pack_at_each_call(writer, panel, at, packing.host, packing.panels)
             elif tiling.ahead and group_loop.extent is not ONE and not (cached or found.time):
                 writer.apply("prefetch", host, panel, group_loop, 1)
         elif gathers:
@@ -212,7 +236,15 @@ def _gather(writer: Writer, matrix: str, threaded: bool) -> None:
     share_out(writer, matrix, outer if threaded else ())
 
 
-def _pack_at_each_call(writer: Writer, panel: str, host: str, loop: Axis) -> None:
-    axes = writer[panel].definition.axes
+def _pack_at_each_call(writer: Writer, panel: str, at: int, host: str, loop: Axis) -> None:
+    """A row of the source goes to all the panels that it crosses before the next is read."""
+    stage = writer[panel]
+    *axes, lane = stage.definition.axes
     writer.apply("compute_at", panel, writer[host], loop)
-    writer.apply("vectorize", panel, axes[-1])
+    facts = over(stage.roots, writer.schedule.facts)
+    if not any(
+        access.is_scattered(access.offset(x, facts), lane)
+        for x in loads_in(*stage.definition.values)
+    ):
+        writer.order(panel, [axes[at], lane])
+    writer.apply("vectorize", panel, lane)

@@ -192,10 +192,19 @@ argmin = _arg_reducer("argmin", lambda a, b: a < b, max_value)
 
 def in_any_order(combiner: Combiner) -> bool:
     """Whether a combiner is known to be commutative and associative, and not only said to be."""
-    match () if combiner.ordered else combiner.results:
-        case (Apply("add" | "mul" | "min" | "max" | "and" | "or" | "xor", args),):
-            return set(args) == {*combiner.left, *combiner.right}
+    if combiner.ordered:
+        return False
+    if all(map(_is_plain, combiner.results, combiner.left, combiner.right)):
+        return True
+    match combiner.results:
         case (index, value) if dtypes.is_integer(index.dtype):
             known = (r.combiner([index.dtype, value.dtype], several=True) for r in (argmax, argmin))
             return any(other.results == combiner.results for other in known)
+    return False
+
+
+def _is_plain(result: Expr, left: Expr, right: Expr) -> bool:
+    match result:
+        case Apply("add" | "mul" | "min" | "max" | "and" | "or" | "xor", args):
+            return set(args) == {left, right}
     return False

@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import lru_cache, partial
+from itertools import groupby
 
 from opsched.dsl import dtypes
 from opsched.dsl.dtypes import ALIGNMENT
@@ -17,6 +18,7 @@ from opsched.emit.indices import c_index
 from opsched.emit.names import Namer
 from opsched.emit.program import Site
 from opsched.emit.scalars import Scalars, bare, guarded
+from opsched.emit.shuffles import Squares
 from opsched.emit.text import c_type, comment
 from opsched.emit.tokens import token_statement
 from opsched.emit.toolchain import SIMULATOR_LINE
@@ -119,12 +121,22 @@ class _Writer:
         return Scalars(roots, facts, self.name, self.unit, self.namer.fresh)
 
     def body(self, body: Body, facts: Facts) -> list[str]:
-        return [line for stmt in body for line in self.statement(stmt, facts, alone=len(body) == 1)]
+        return self.sequence(body, facts, alone=len(body) == 1)
+
+    def sequence(self, body: Body, facts: Facts, *, alone: bool) -> list[str]:
+        lines = []
+        for _, group in groupby(body, type):
+            run = list(group)
+            squares = Squares([stmt for stmt in run if isinstance(stmt, Store)])
+            for stmt in run:
+                if isinstance(stmt, Store):
+                    lines += self.store(stmt, facts, squares)
+                else:
+                    lines += self.statement(stmt, facts, alone=alone)
+        return lines
 
     def statement(self, stmt: Stmt, facts: Facts, *, alone: bool) -> list[str]:
         """`alone` says that nothing else is in the enclosing braces."""
-        if isinstance(stmt, Store):
-            return self.store(stmt, facts)
         pairs = zip(ir.bodies(stmt), ir.facts_inside(stmt, facts), strict=True)
         if isinstance(stmt, ir.If):
             printer = self.scalars(stmt, facts)
@@ -150,7 +162,7 @@ class _Writer:
         stop = c_index(stmt.stop, self.name, facts)
         return block(f"for (int64_t {var} = {start}; {var} < {stop}; {var}++)", inner)
 
-    def store(self, store: Store, facts: Facts) -> list[str]:
+    def store(self, store: Store, facts: Facts, squares: Squares) -> list[str]:
         several = len(store.targets) > 1
         assignments = []
         if store.lane is None:
@@ -160,7 +172,9 @@ class _Writer:
                 text = printer.copied(c_type(value.dtype), text) if several else text
                 assignments.append(f"{printer.element(target)} = {bare(text)};")
             return [*printer.lines, *assignments]
-        printer = Vectors(store.lane, store.values, facts, self.name, self.unit, self.namer.fresh)
+        printer = Vectors(
+            store.lane, store.values, facts, self.name, self.unit, self.namer.fresh, squares
+        )
         for target, value in zip(store.targets, store.values, strict=True):
             text, place = printer.stored(value), printer.place(target)
             if several or place is None:
@@ -210,16 +224,12 @@ class _KernelWriter(_Writer):
                 lines = [*(self.declaration(b, facts, read=b in read) for b in needed), *inner]
                 return lines if alone else block("", lines)
             case ir.Produce():
-                inner = [
-                    line
-                    for s in stmt.body
-                    for line in self.statement(s, facts, alone=alone and len(stmt.body) == 1)
-                ]
+                inner = self.sequence(stmt.body, facts, alone=alone and len(stmt.body) == 1)
                 if len(code := _shipped(inner)) == 1:
                     return [*inner[:-1], f"{code[0]} {comment(stmt.stage)}"]
                 return [comment(stmt.stage), *inner]
             case ir.Host():
-                inner = [line for s in stmt.body for line in self.statement(s, facts, alone=False)]
+                inner = self.sequence(stmt.body, facts, alone=False)
                 return [f"OPSCHED_HOST_WORK({self.index(stmt.elements, facts)});", *inner]
             case ir.Call():
                 return self.call(stmt, facts)

@@ -6,18 +6,20 @@ import math
 from collections import ChainMap, Counter
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from copy import copy
+from itertools import count
 
 from opsched.dsl import dtypes
 from opsched.dsl.conditions import children_with_claims
 from opsched.dsl.expr import Apply, Checked, Const, Load, Node, Select, walk
 from opsched.dsl.facts import Facts
-from opsched.dsl.index import Index, Var
+from opsched.dsl.index import Index, Var, as_index
 from opsched.dsl.node import Expr
 from opsched.dsl.semantics import COMPARISONS, FLOAT_FUNCTIONS
 from opsched.emit.indices import c_index
 from opsched.emit.text import c_type, out_of_range
 from opsched.emit.unit import Unit
-from opsched.lower import ir
+from opsched.lower import halves, ir
 from opsched.lower.ir import REGISTER, Buffer
 
 SYMBOLS = {
@@ -123,6 +125,8 @@ class Scalars:
                 return self.checked(expr, self.value)
             case Apply(op, (Index() as a, Index() as b)):
                 return f"({self.index(a)} {SYMBOLS[op]} {self.index(b)})"
+            case Apply("cast", (arg,)) if "float16" in (arg.dtype, expr.dtype):
+                return self.converted(arg, ())
             case Apply("cast", (arg,)):
                 text = f"({bare(self.index(arg))})" if isinstance(arg, Index) else self.value(arg)
                 return f"({text} != 0)" if expr.dtype == "bool" else f"({c_type(expr.dtype)}){text}"
@@ -136,6 +140,24 @@ class Scalars:
                 return self.operation(
                     expr.op, [self.value(arg) for arg in expr.args], expr.args[0].dtype
                 )
+
+    def converted(self, x: Expr, lane: tuple[Var, ...]) -> str:
+        """A float16 as a float32, or the other way round. It varies with any `lane`."""
+        widens, lanes = x.dtype == "float16", as_index(int(lane[0].high) + 1 if lane else 1)
+
+        def plain() -> list[str]:
+            buffer = Buffer(
+                "x", "uint16" if widens else x.dtype, (lanes,) * len(lane), lanes, REGISTER
+            )
+            value = (halves.widened if widens else halves.narrowed)(Load(buffer, lane), "float16")
+            numbers, inner = count(), copy(self)
+            inner.names, inner.fresh = lambda _: "x", lambda stem: f"{stem}_{next(numbers)}"
+            inner.lines, inner.known, inner.uses = [], ChainMap(), Counter()
+            inner.count([value])
+            text = bare(inner.value(value))
+            return [f"  {line}" for line in (*inner.lines, f"return {text};")]
+
+        return f"{self.unit.conversion(widens, int(lanes), plain)}({bare(self.value(x))})"
 
     def operation(self, op: str, args: list[str], dtype: str) -> str:
         if op in FLOAT_FUNCTIONS:

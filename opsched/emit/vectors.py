@@ -13,6 +13,7 @@ from opsched.dsl.node import Expr
 from opsched.dsl.rewrite import substitute
 from opsched.dsl.semantics import COMPARISONS, FLOAT_FUNCTIONS
 from opsched.emit.scalars import WRAPPING, Names, Scalars, applied, bare
+from opsched.emit.shuffles import Squares, every_second
 from opsched.emit.text import c_type
 from opsched.emit.unit import Unit
 from opsched.lower import ir
@@ -34,10 +35,12 @@ class Vectors(Scalars):
         names: Names,
         unit: Unit,
         fresh: Callable[[str], str],
+        squares: Squares,
     ) -> None:
         super().__init__(roots, facts, names, unit, fresh)
         self.lane, self.lanes = lane, int(lane.high) + 1
         self._mask_bits: dict[Expr, int] = {}
+        self.squares = squares
 
     def vector_type(self, dtype: str, *, unaligned: bool = False) -> str:
         return self.unit.vector_type(dtype, self.lanes, unaligned=unaligned)
@@ -102,6 +105,14 @@ class Vectors(Scalars):
         first = self.element(Load(load.source, (load.indices[0] - self.lane,)))
         return f"(*({self.vector_type(load.dtype, unaligned=True)} *)&{first})"
 
+    def whole(self, load: Load) -> str:
+        """The name of a load whose lanes are adjacent."""
+        return self.copied(self.type_of(load), str(self.place(load)))
+
+    def shuffled(self, dtype: str, a: str, b: str, places: Sequence[int]) -> str:
+        text = f"{self.unit.shuffle(dtype, len(places))}({a}, {b}, {', '.join(map(str, places))})"
+        return self.copied(self.unit.vector_type(dtype, len(places)), text)
+
     def at_lanes(self, expr: Expr) -> list[Expr]:
         return [substitute(expr, {self.lane: ix.as_index(n)}) for n in range(self.lanes)]
 
@@ -130,15 +141,17 @@ class Vectors(Scalars):
         match expr:
             case Load() if (place := self.place(expr)) is not None:
                 return f"({own})({place} != 0)" if expr.dtype == "bool" else place
+            case Load() if (name := self.squares.name(self, expr)) is not None:
+                return name
             case Load() if (text := self.strided(expr)) is not None:
                 return text
             case Select() if self.lane not in expr.condition.vars:
                 return self.choice(expr, arm)
-            case Select(Apply("lt", (a, b)), then, otherwise) if dtype == "float32" and {
-                then,
-                otherwise,
-            } == {a, b}:
-                function = self.unit.extremum("min" if then is a else "max", self.lanes)
+            case Select(Apply("lt", (a, b)), then, otherwise) if dtype in (
+                "float32",
+                "float64",
+            ) and {then, otherwise} == {a, b}:
+                function = self.unit.extremum("min" if then is a else "max", dtype, self.lanes)
                 return f"{function}({bare(arm(then))}, {bare(arm(otherwise))})"
             case Select(_, Apply(op, (arg,))) if op in _CALLED and can_blend(expr, self.facts):
                 return self.called_where_needed(expr, op, arg)
@@ -156,6 +169,8 @@ class Vectors(Scalars):
                 return None if gap is None else f"({own}){applied(op, ['0', gap])}"
             case Apply("cast", (Index() as index,)):
                 return self.index_value(index, expr)
+            case Apply("cast", (arg,)) if "float16" in (arg.dtype, expr.dtype):
+                return self.converted(arg, (self.lane,))
             case Apply("cast", (arg,)) if expr.dtype == "bool":
                 return f"({own})({self.value(arg)} != 0)"
             case Apply("cast", (Load() | Apply("bitcast", (Load(),)) as arg,)) if _widens(
@@ -182,6 +197,8 @@ class Vectors(Scalars):
             return None
         if load.dtype == "bool" or self.lanes < 4:
             return None
+        if stride.offset == 2 and (text := every_second(self, load)) is not None:
+            return text
         places = [n * stride.offset for n in range(self.lanes)]
         first, last = min(places), max(places) - self.lanes + 1
         base, own, picks = load.indices[0] - stride * self.lane, self.type_of(load), []
@@ -189,8 +206,7 @@ class Vectors(Scalars):
         for place in places:
             start = min(place - (place - first) % self.lanes, last)
             if start not in loaded:
-                whole = Load(load.source, (base + start + self.lane,))
-                loaded[start] = self.copied(own, str(self.place(whole)))
+                loaded[start] = self.whole(Load(load.source, (base + start + self.lane,)))
             picks.append(f"{loaded[start]}[{place - start}]")
         return f"({own}){{{', '.join(picks)}}}"
 

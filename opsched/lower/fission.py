@@ -41,7 +41,7 @@ def cut_long_chains(kernel: Kernel) -> Kernel:
         count = stmt.stop - stmt.start
         whole = count.high <= size
         first = stmt.start if whole else stmt.start + chunk * size
-        body = substitute_body(stores, {stmt.var: first + step})
+        body = substitute_body(stmt.body, {stmt.var: first + step})
         loop = For(step, ZERO, count if whole else ix.minimum(size, stmt.stop - first), body)
         if (parts := _cut(loop, size)) == (loop,):
             return (stmt,)
@@ -55,22 +55,22 @@ def cut_long_chains(kernel: Kernel) -> Kernel:
 
 
 def _vector_stores(stmt: Stmt) -> list[Store]:
-    """The whole body of a loop, if it is stores of vectors that every iteration fully evaluates."""
+    """All the work of a loop, if it is stores of vectors that every iteration fully evaluates."""
     if not isinstance(stmt, For) or stmt.kind != "serial" or (stmt.stop - stmt.start).high < 4:
         return []
-    stores = [s for s in stmt.body if isinstance(s, Store) and len(s.values) == 1]
-    stores = [store for store in stores if store.lane is not None]
-    parts = walk(*(store.values[0] for store in stores))
+    work = [s for s in stmt.body if not isinstance(s, ir.Prefetch)]
+    stores = [s for s in work if isinstance(s, Store) and s.lane is not None]
+    parts = walk(*(value for store in stores for value in store.values))
     lazy = any(isinstance(part, Checked) or compares_indices(part) for part in parts)
-    return stores if len(stores) == len(stmt.body) and not lazy else []
+    return stores if len(stores) == len(work) and not lazy else []
 
 
 def _latency(store: Store) -> int:
-    return _depths(store.values[0])[store.values[0]]
+    return max(_depths(store.values).values())
 
 
-def _depths(root: Expr) -> dict[Expr, int]:
-    """Cycles from the loads to each part of an expression."""
+def _depths(roots: tuple[Expr, ...]) -> dict[Expr, int]:
+    """Cycles from the loads to each part of some expressions."""
 
     @cache
     def depth(expr: Expr) -> int:
@@ -80,7 +80,7 @@ def _depths(root: Expr) -> dict[Expr, int]:
         own = _LATENCIES.get(op, 1) if dtypes.is_float(expr.dtype) else 1
         return own * (op != "bitcast") + max(map(depth, expr.children))
 
-    return {part: depth(part) for part in walk(root)}
+    return {part: depth(part) for part in walk(*roots)}
 
 
 def _cut(loop: For, size: int) -> Body:
@@ -89,8 +89,10 @@ def _cut(loop: For, size: int) -> Body:
     early: list[Stmt] = []
     late: list[Stmt] = []
     buffers = []
-    for store in loop.body:
-        assert isinstance(store, Store)
+    for n, store in enumerate(loop.body):
+        if not isinstance(store, Store):
+            (early, late)[n % 2].append(store)
+            continue
         assert store.lane is not None
         lanes, kept = int(store.lane.high) + 1, {}
         for part in _carried(store, written):
@@ -99,7 +101,7 @@ def _cut(loop: For, size: int) -> Body:
             kept[part] = Load(buffers[-1], (loop.var * lanes + store.lane,))
         if kept:
             early.append(Store(tuple(kept.values()), tuple(kept), store.lane))
-        late.append(replace(store, values=(replacer(dict(kept.items()))(store.values[0]),)))
+        late.append(replace(store, values=tuple(map(replacer(dict(kept.items())), store.values))))
     if not buffers:
         return (loop,)
     return (
@@ -111,14 +113,13 @@ def _cut(loop: For, size: int) -> Body:
 
 def _carried(store: Store, written: set[Buffer]) -> list[Expr]:
     """The fewest values that hold all that the first half of a chain computes."""
-    (root,) = store.values
-    depths = _depths(root)
-    if depths[root] < _LONG:
+    depths = _depths(store.values)
+    if (longest := max(depths.values())) < _LONG:
         return []
 
     def crossing(limit: int) -> list[Expr]:
         found: dict[Expr, None] = {}
-        pending, seen = [root], {root}
+        pending, seen = list(store.values), set(store.values)
         while pending:
             part = pending.pop()
             if isinstance(part, Index) or store.lane not in part.vars or depths[part] < 3:
@@ -133,7 +134,7 @@ def _carried(store: Store, written: set[Buffer]) -> list[Expr]:
                 seen.update(part.children)
         return list(found)
 
-    middle = depths[root] // 2
+    middle = longest // 2
     limits = sorted(range(middle * 2 // 3, middle * 4 // 3), key=lambda limit: abs(limit - middle))
     options = [
         parts

@@ -42,7 +42,11 @@ def extreme(op: str, a: Expr, b: Expr) -> Expr:
         # Only a zero can be equal and yet differ. The strict test is one instruction.
         return select(beats(b, a) if b.value else b <= a if op == "min" else a <= b, b, a)
     chosen = select(beats(a, b), a, b)
-    return chosen if isinstance(a, Const) else select(a != a, a, chosen)
+    if isinstance(a, Const):
+        return chosen
+    # All bits set are a NaN, and are what a vector comparison gives.
+    bits = bits_of(chosen)
+    return bitcast(bits | select(a != a, ~const(0, bits.dtype), 0), a.dtype)
 
 
 def to_whole(op: str, x: Expr) -> Expr:

@@ -18,7 +18,7 @@ from opsched.dsl.node import Expr
 from opsched.dsl.rewrite import rewriter, with_children
 from opsched.dsl.semantics import ROUNDINGS
 from opsched.lower import float_bits, halves, integers
-from opsched.lower.polynomials import MOSTLY_POLYNOMIALS, POLYNOMIALS
+from opsched.lower.polynomials import MOSTLY_POLYNOMIALS, POLYNOMIALS, exp_of_negative
 
 _EXACT = (*ROUNDINGS, "neg", "abs", "min", "max", "copysign", "fmod")
 """Operations whose result needs no more precision than their arguments have."""
@@ -26,8 +26,19 @@ _EXACT = (*ROUNDINGS, "neg", "abs", "min", "max", "copysign", "fmod")
 _NARROW = ("int8", "uint8", "int16", "uint16")
 
 
-def legalizer() -> Callable[[Expr], Expr]:
-    """A function from an expression to a legal one of the same value and type. It keeps a memo."""
+def legalizer(*, converts: bool = True) -> Callable[[Expr], Expr]:
+    """A function from an expression to a legal one of the same value and type. It keeps a memo.
+
+    With `converts`, casts between float16 and float32 are left to functions in the C file.
+    """
+
+    def widened(bits: Expr, half: str) -> Expr:
+        if converts and half == "float16":
+            return apply("cast", (bitcast(bits, half),), "float32")
+        return halves.widened(bits, half)
+
+    def is_converted(x: Expr, half: str) -> bool:
+        return converts and (x.dtype, half) == ("float32", "float16")
 
     @cache
     def legal(expr: Expr) -> Expr:
@@ -42,6 +53,8 @@ def legalizer() -> Callable[[Expr], Expr]:
                 return cast(word, expr.dtype)
             case Apply("cast", (arg,)) if (word := narrow(arg)) is not None:
                 return cast(word, expr.dtype)
+            case Apply("exp", (arg,), dtype="float32") if _is_never_positive(arg):
+                return exp_of_negative(legal(arg))
             case Apply(op, args):
                 return _expand(op, tuple(map(computable, args)), expr.dtype)
         return with_children(expr, [legal(child) for child in expr.children])
@@ -71,7 +84,11 @@ def legalizer() -> Callable[[Expr], Expr]:
                 return bits(arg) if arg.dtype in HALVES else bitcast(legal(arg), "uint16")
             case Apply("neg" | "abs" as op, (arg,)):
                 return bits(arg) ^ 0x8000 if op == "neg" else bits(arg) & 0x7FFF
-        return halves.narrowed(unrounded(half), half.dtype)
+            case Apply("cast", (wide,)) if (same := _narrowed_again(wide, half.dtype)) is not None:
+                return bits(same)
+        if is_converted(x := unrounded(half), half.dtype):
+            return bitcast(apply("cast", (x,), half.dtype), "uint16")
+        return halves.narrowed(x, half.dtype)
 
     @cache
     def computable(expr: Expr) -> Expr:
@@ -84,10 +101,12 @@ def legalizer() -> Callable[[Expr], Expr]:
             case Select() | Checked():
                 return choice(expr, computable)
             case Load() | Apply("bitcast"):
-                return halves.widened(bits(expr), expr.dtype)
+                return widened(bits(expr), expr.dtype)
             case Apply(op) if op in _EXACT:
                 return unrounded(expr)
-        return halves.rounded(unrounded(expr), expr.dtype)
+        if is_converted(x := unrounded(expr), expr.dtype):
+            return widened(bits(expr), expr.dtype)
+        return halves.rounded(x, expr.dtype)
 
     def unrounded(half: Expr) -> Expr:
         assert isinstance(half, Apply)
@@ -104,6 +123,32 @@ def legalizer() -> Callable[[Expr], Expr]:
 
     decide = rewriter(integers.decided)
     return lambda expr: decide(legal(expr))
+
+
+def _narrowed_again(wide: Expr, half: str) -> Expr | None:
+    """A value as a half, if it only chooses among halves that were widened."""
+    match wide:
+        case Apply("cast", (inner,), dtype="float32" | "float64") if inner.dtype == half:
+            return inner
+        case Const():
+            return cast(wide, half)
+        case Select(test, then, otherwise):
+            a, b = _narrowed_again(then, half), _narrowed_again(otherwise, half)
+            return None if a is None or b is None else select(test, a, b)
+    return None
+
+
+def _is_never_positive(value: Expr) -> bool:
+    match value:
+        case Const(number):
+            return bool(number <= 0)
+        case Apply("min", args):
+            return any(map(_is_never_positive, args))
+        case Apply("neg", (Apply("abs"),)):
+            return True
+        case Apply("sub", (Apply("min", these), Apply("max", those))):
+            return not set(these).isdisjoint(those)
+    return False
 
 
 def _small_integer(value: Expr) -> Expr | None:

@@ -31,7 +31,7 @@ def meaning_loops(instruction: Instruction) -> tuple[list[Buffer], Body]:
 
     body = [s for stage in instruction.stages for s in _nest(stage, adds=instruction.accumulates)]
     flattened = ir.map_expressions(body, load_rewriter(flat))
-    return list(buffers.values()), ir.map_expressions(flattened, legalizer())
+    return list(buffers.values()), ir.map_expressions(flattened, legalizer(converts=False))
 
 
 def _nest(stage: Stage, *, adds: bool) -> Body:

@@ -23,6 +23,8 @@ _ERFC = (-1.8496056, -2.6389635, -0.8431612, -0.041313972, 0.009549663, -1.55787
 _LN2_HIGH = round(math.log(2) * 2**12) / 2**12
 """Short enough that its product with any exponent is exact."""
 _BIAS = 127
+_VANISHING = -151
+"""A power of two, around which every number rounds to 0."""
 _PI = (3.1415926218032837, 3.178650954705639e-08)
 """In two parts, of which the first is short enough for exact products."""
 _LARGEST_ANGLE = 2.0**16
@@ -39,47 +41,59 @@ def _at_most(x: Expr, limit: float) -> Expr:
     return extreme("min", x, const(limit))
 
 
+def _nearest(x: Expr, bias: int) -> tuple[Expr, Expr]:
+    """The nearest whole number n, and a uint32 whose low bits are n + bias."""
+    rounder = 1.5 * 2**23 + bias  # adding it leaves the nearest integer in the low bits
+    shifted = x + rounder
+    return shifted - rounder, bitcast(shifted, "uint32")
+
+
 def _reduced(x: Expr, bias: int) -> tuple[Expr, Expr]:
     """A small r and a uint32 whose low bits are n + bias, with exp(x) = exp(r) * 2**n."""
-    rounder = 1.5 * 2**23 + bias  # adding it leaves the nearest integer in the low bits
-    shifted = x * math.log2(math.e) + rounder
-    n = shifted - rounder
-    return x - n * _LN2_HIGH - n * (math.log(2) - _LN2_HIGH), bitcast(shifted, "uint32")
+    n, bits = _nearest(x * math.log2(math.e), bias)
+    return x - n * _LN2_HIGH - n * (math.log(2) - _LN2_HIGH), bits
 
 
-def _beyond_linear(r: Expr) -> Expr:
-    # By pairs: a processor cannot look far enough ahead to hide one long chain of steps.
-    square = r * r
-    upper = square * _EXP[4] + _horner(_EXP[2:4], r)
-    return (upper * square + _horner(_EXP[:2], r)) * square
+def _scaled_exp(r: Expr, power: int) -> Expr:
+    """exp(r) * 2**power, for a small r."""
+    return _horner([term * 2.0**power for term in (1, 1, *_EXP)], r)
 
 
-def _exp_parts(x: Expr, bias: int) -> tuple[Expr, Expr]:
-    r, n = _reduced(x, bias)
-    return _beyond_linear(r) + (r + 1), n
+def _moderate_exp(x: Expr, spare: int = 0) -> Expr:
+    """For an x whose exponential is a normal number when multiplied by 2**spare."""
+    r, n = _reduced(x, _BIAS + spare)
+    return _scaled_exp(r, -spare) * bitcast(n << 23, "float32")
 
 
-def _moderate_exp(x: Expr) -> Expr:
-    """For an x whose exponential is a normal number."""
-    fraction, n = _exp_parts(x, _BIAS)
-    return fraction * bitcast(n << 23, "float32")
+def _raised(x: Expr) -> Expr:
+    """At this limit the power of two has no bits left, so that the product is 0.
+
+    Masked softmax inputs are common, and arithmetic that underflows is very slow on x86.
+    """
+    return extreme("max", x, const(_VANISHING * math.log(2)))
 
 
 def exp(x: Expr) -> Expr:
-    # Masked softmax inputs are common, and arithmetic that underflows is very slow on x86.
-    vanishes = x < -104.0
-    fraction, n = _exp_parts(_at_most(extreme("max", x, const(-104.0)), 89.0), 2 * _BIAS)
     # In two steps, since 2**n itself is out of range near overflow and for subnormal results.
-    half = (n >> 1) << 23
-    first, second = bitcast(half, "float32"), bitcast((n << 23) - half, "float32")
-    return fraction * select(vanishes, 0, first) * second
+    r, n = _reduced(_at_most(_raised(x), 89.0), 1 - _VANISHING)
+    half = n << 22
+    odd = half & 1 << 22
+    fraction = _scaled_exp(r, 2 * _BIAS - 1 + _VANISHING)
+    return fraction * bitcast(half - odd, "float32") * bitcast(half + odd, "float32")
+
+
+def exp_of_negative(x: Expr) -> Expr:
+    """For an x that is not above 0, which saves a quarter of the work."""
+    return _moderate_exp(_raised(x), -_VANISHING - _BIAS)
 
 
 def tanh(x: Expr) -> Expr:
     size = _at_most(magnitude(x), 10.0)
-    r, n = _reduced(size + size, _BIAS - 1)
-    power = bitcast(n << 23, "float32")
-    half = (_beyond_linear(r) + r) * power + (power - 0.5)  # of exp(2 x) - 1
+    n, bits = _nearest(size * (2 * math.log2(math.e)), _BIAS)
+    # The rounding of this step matters only where n is large, and the result is then nearly 1.
+    r, power = size - n * (math.log(2) / 2), bitcast(bits << 23, "float32")
+    rest = _horner([term * 2 ** (k + 1) for k, term in enumerate(_EXP)], r) * (r * r) + r
+    half = rest * power + (power * 0.5 - 0.5)  # of exp(2 x) - 1
     ratio = half / (half + 1)
     # Near zero, the same ratio as a small correction rounds less.
     value = select(half < 0.5, half - half * ratio, ratio)

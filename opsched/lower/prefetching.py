@@ -1,15 +1,18 @@
-"""The hints that fetch into the cache what a later iteration of a loop will read."""
+"""The hints that fetch into the cache what a later iteration of a loop will read or write."""
 
 from collections.abc import Sequence
 from itertools import takewhile
 
 from opsched.dsl import dtypes
 from opsched.dsl import index as ix
+from opsched.dsl.expr import Apply, walk
 from opsched.dsl.index import ONE, ZERO, Index, Var
+from opsched.dsl.semantics import FLOAT_FUNCTIONS
+from opsched.dsl.tensor import Definition
 from opsched.lower.attachment import Attachments, Storage
 from opsched.lower.ir import Body, For, Prefetch
 from opsched.lower.loop_bounds import Nest
-from opsched.lower.regions import Loop, Path, Span, region
+from opsched.lower.regions import Loop, Path, Span, Use, region
 from opsched.schedule.refusal import handle, refused
 from opsched.schedule.stage import Lookahead
 from opsched.schedule.state import Schedule
@@ -27,6 +30,9 @@ def prefetches(
     what = f"prefetch {ahead.symid} at {nest.stage.id}'s {ahead.axis.name}"
     for tensor, storage in found.storage.items():
         uses = [use for use in found.uses[tensor] if use.path[: len(path)] == path]
+        if tensor in nest.stage.tensors and nest.stage.operator is None and not nest.stage.storage:
+            around = (*nest.site, *nest.loops)
+            uses = [Use(nest.stage.id, nest.point, around, (), nest.update.facts)]
         if storage.buffer.name == ahead.symid and uses and depth:
             break
     else:
@@ -45,6 +51,7 @@ def prefetches(
     issued = {own for s in schedule.stages for given in s.requests for own in s.loops_of(given)}
     inner = tuple(takewhile(lambda step: step.axis not in issued, uses[0].path[len(path) :]))
     steps = inner[: max((n + 1 for n, step in enumerate(inner) if step.axis.reduces), default=0)]
+    steps = _computing(found, path) or steps
     # Loops that become instructions can hold nothing else.
     plain = not any(schedule.by_id[step.stage].requests for step in steps)
     if (
@@ -54,6 +61,21 @@ def prefetches(
     ):
         return steps[-1], hints
     return loop, _at_once(storage, later, spans, line)
+
+
+def _computing(found: Attachments, path: Path) -> Path:
+    """The further loops of the stage in there that most leaves memory idle, by its functions."""
+    options = (
+        (*nest.site, *nest.loops)[len(path) :]
+        for nest in found.nests.values()
+        if nest.site[: len(path)] == path and evaluates_functions(nest.stage.definition)
+    )
+    vectorized = (loops for loops in options if loops and loops[-1].kind == "vectorize")
+    return max(vectorized, key=lambda own: ix.product(x.extent for x in own).low, default=())
+
+
+def evaluates_functions(definition: Definition) -> bool:
+    return any(isinstance(e, Apply) and e.op in FLOAT_FUNCTIONS for e in walk(*definition.values))
 
 
 def _at_once(storage: Storage, first: Sequence[Index], spans: Sequence[Span], line: int) -> Body:
@@ -89,11 +111,14 @@ def _spread(
     own = {loop.var for loop in loops}
     size = ix.product(span.extent for span in spans)
     counts = [loop.stop if own.isdisjoint(loop.stop.vars) else loop.extent for loop in loops]
+    if in_vectors := bool(loops) and loops[-1].kind == "vectorize":
+        counts = [loop.extent for loop in loops]
     if not loops or storage.folded is not None or not size.is_constant:
         return ()
     least = int(max(ix.product(ix.maximum(count, 1) for count in counts).low, 1))
     lines = -(-int(size) // (least * line))
-    if lines > _MOST_IN_A_ROW or any(loop.kind != "serial" for loop in loops if loop.axis.reduces):
+    reducing = (loop for loop in loops[: len(loops) - in_vectors] if loop.axis.reduces)
+    if lines > _MOST_IN_A_ROW or any(loop.kind != "serial" for loop in reducing):
         return ()
     turn = ix.total(loop.var * s for loop, s in zip(loops, ix.dense_strides(counts), strict=True))
     place = first[-1] + turn * ix.ceildiv(size, ix.maximum(ix.product(counts), 1))

@@ -1,6 +1,7 @@
 """Turning vectorized loops into stores of the machine's vector width."""
 
-from dataclasses import replace
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
 from itertools import pairwise
 
 from opsched.dsl import dtypes
@@ -33,18 +34,72 @@ def vectorize(kernel: Kernel) -> Kernel:
             if not any(
                 isinstance(s, For) and s.kind == "vectorize" for s in ir.statements(stmt.body)
             ):
-                return _Sinker(stmt, vector_bytes).body(stmt.body, facts)
+                hints = tuple(s for s in stmt.body if isinstance(s, ir.Prefetch))
+                work = tuple(s for s in stmt.body if not isinstance(s, ir.Prefetch))
+                sinkers = (_Sinker(s, vector_bytes, hints) for s in _overlapped(stmt, vector_bytes))
+                return tuple(new for sinker in sinkers for new in sinker.body(work, facts))
             stmt = replace(stmt, kind="unroll")
+        if isinstance(stmt, For) and _moves_cuts(stmt):
+            values = map(ix.as_index, range(int(stmt.start), int(stmt.stop)))
+            copies = (s for n in values for s in substitute_body(stmt.body, {stmt.var: n}))
+            return ir.each_knowing(tidy_body(copies, facts), facts, visit)
         return (ir.descend_knowing(stmt, facts, visit),)
 
     return replace(kernel, body=ir.each_knowing(kernel.body, kernel.facts, visit))
 
 
-class _Sinker:
-    """Moves a vectorized loop inward, to each store. Its iterations are independent, so it may."""
+def _claims(store: Store) -> list[Index]:
+    tests = (e.condition for e in walk(*store.values) if isinstance(e, Select))
+    return [claim for test in tests for claim in implied(test)]
 
-    def __init__(self, loop: For, vector_bytes: int) -> None:
-        self.loop, self.vector_bytes = loop, vector_bytes
+
+def _moves_cuts(loop: For) -> bool:
+    """Whether a short unrolled loop alone decides where a test changes in the vectors inside."""
+    match loop:
+        case For(kind="unroll", body=(For(var, body=(Store() as store,), kind="vectorize"),)):
+            short = (
+                loop.start.is_constant and loop.stop.is_constant and loop.stop.high <= _MOST_CUTS
+            )
+            return short and any(claim.vars == {loop.var, var} for claim in _claims(store))
+    return False
+
+
+def _lanes(stores: Iterable[Stmt], var: Var, vector_bytes: int) -> int:
+    """Of a vector of the widest type that varies."""
+    parts = walk(*(expr for store in stores for expr in ir.expressions(store)))
+    varying = (e for e in parts if var in e.vars and not isinstance(e, Index))
+    return max(vector_bytes // max((dtypes.working_bytes(e.dtype) for e in varying), default=1), 1)
+
+
+def _overlapped(loop: For, vector_bytes: int) -> list[For]:
+    """A loop over whole reductions as whole vectors, of which the last repeats some elements."""
+    count, (first, *rest) = loop.stop - loop.start, ir.statements(loop.body or (loop,))
+    stores = [stmt for stmt in rest if isinstance(stmt, Store)]
+    if not (count.is_constant and stores and isinstance(first, Store)):
+        return [loop]
+    buffers, lanes = ir.buffers_written([first]), _lanes(stores, loop.var, vector_bytes)
+    own = all(
+        isinstance(stmt, Store | For)
+        and all(x in set(first.targets) for x in ir.written(stmt))
+        and all(x in set(first.targets) for x in ir.read(stmt) if x.source in buffers)
+        for stmt in rest
+    )
+    left = count.offset % lanes
+    if not (own and left and count.offset > lanes and buffers.isdisjoint(ir.buffers_read([first]))):
+        return [loop]
+    return [replace(loop, stop=loop.stop - left), replace(loop, start=loop.stop - lanes)]
+
+
+@dataclass(frozen=True, slots=True)
+class _Sinker:
+    """Moves a vectorized loop inward, to each store. Its iterations are independent, so it may.
+
+    Its `hints` are given once for each whole vector.
+    """
+
+    loop: For
+    vector_bytes: int
+    hints: Body
 
     def body(self, body: Body, facts: Facts) -> Body:
         return ir.each_knowing(body, facts, self.statement)
@@ -58,7 +113,7 @@ class _Sinker:
         varies = any(loop.var in expr.vars for expr in ir.expressions(stmt))
         match stmt:
             case Store():
-                parts = (_Sinker(part, self.vector_bytes) for part in self.partition(stmt))
+                parts = (replace(self, loop=part) for part in self.partition(stmt))
                 return tuple(new for part in parts for new in part.store(stmt, facts))
             # An instruction takes its operands dense, so their lanes cannot be interleaved.
             case Allocate() if not any(isinstance(s, ir.Call) for s in ir.statements(stmt.body)):
@@ -100,9 +155,8 @@ class _Sinker:
     def partition(self, store: Store) -> list[For]:
         """The loop, cut where a condition in the store changes, if those are fixed places."""
         loop = self.loop
-        tests = (e.condition for e in walk(*store.values) if isinstance(e, Select))
         cuts = set()
-        for claim in (claim for test in tests for claim in implied(test)):
+        for claim in _claims(store):
             stride = ix.stride_of(claim, loop.var)
             if stride is not None and stride is not ZERO and claim.vars == {loop.var}:
                 step, offset = int(stride), claim.offset
@@ -113,19 +167,15 @@ class _Sinker:
 
     def store(self, store: Store, facts: Facts) -> Body:
         loop = self.loop
-        varying = [e for e in walk(*ir.expressions(store)) if loop.var in e.vars]
-        widest = max(
-            (dtypes.working_bytes(e.dtype) for e in varying if not isinstance(e, Index)), default=1
-        )
-        lanes = max(self.vector_bytes // widest, 1)
+        lanes = _lanes([store], loop.var, self.vector_bytes)
         count = ix.maximum(loop.stop - loop.start, 0)
         whole = ix.floordiv(count, lanes)
         result: Body = ()
         if whole is not ZERO:
             var = Var(f"{loop.var.name}.vector", 0, whole.high - 1)
-            inner = self.piece(
-                store, loop.start + var * lanes, lanes, facts.within(var, ZERO, whole)
-            )
+            first = loop.start + var * lanes
+            inner = substitute_body(self.hints, {loop.var: first})
+            inner += self.piece(store, first, lanes, facts.within(var, ZERO, whole))
             few = whole.is_constant and whole.offset <= _MOST_IN_A_ROW
             result = (For(var, ZERO, whole, inner, "unroll" if few else "serial"),)
         done = loop.start + whole * lanes

@@ -151,15 +151,20 @@ def _position(reducer: Reducer, along: _Along, last: bool, dtype: Any, name: str
     if along.count is ZERO:
         raise ShapeError(f"{name} has no element of {along.data!r} to choose")
 
+    # Positions as narrow as the values fill a vector with twice as many.
+    counter = (
+        "int32" if along.count.high < 1 << 31 and dtypes.BITS[along.data.dtype] < 64 else dtype
+    )
+
     def body(x: Expr, over: list[Axis], _: object) -> Any:
         strides = ix.dense_strides(k.extent for k in over)
         flat = ix.total(k * stride for k, stride in zip(over, strides, strict=True))
-        return reducer(((-flat if last else flat).astype(dtype), x), axis=over)
+        return reducer(((-flat if last else flat).astype(counter), x), axis=over)
 
     if not along.axes:
         return elementwise(lambda _: dsl.const(0, dtype), along.data, name=name)
     found, _ = along.compute(body, f"{name}.best")
-    return elementwise(lambda at: -at if last else at, found, name=name)
+    return elementwise(lambda at: (-at if last else at).astype(dtype), found, name=name)
 
 
 def argmax(

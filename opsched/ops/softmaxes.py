@@ -12,6 +12,10 @@ from opsched.dsl.tensor import Tensor
 from opsched.ops.operands import require_floats, widened, working_type
 from opsched.ops.rows import Position, Rows, Test, everywhere
 
+_TWO_SUMS = dsl.comm_reducer(
+    lambda a, b: (a[0] + b[0], a[1] + b[1]), lambda *types: [dsl.const(0, t) for t in types], "sum"
+)
+
 
 def softmax(
     x: Tensor,
@@ -31,7 +35,7 @@ def softmax(
     # Any other row has a maximum of at least `min` and a sum of at least 1, so it is not changed.
     lowest, tiny = (float(limits.min), float(limits.tiny)) if masked else (None, None)
     top = rows.reduce(partial(dsl.max, init=lowest), lambda at: widened(x(*at)), "max", where)
-    exp = rows.per_element(lambda at: dsl.exp(widened(x(*at)) - top(*rows.of(at))), "exp")
+    exp = rows.per_element(lambda at: _decay(widened(x(*at)) - top(*rows.of(at))), "exp")
     total = rows.reduce(partial(dsl.sum, init=tiny), lambda at: exp(*at), "sum", where)
     scale = rows.per_row(lambda row: 1 / total(*row), "scale")
     return rows.per_element(
@@ -48,11 +52,12 @@ def log_softmax(x: Tensor, axis: Any = -1, name: str = "log_softmax") -> Tensor:
     def shifted(at: Position) -> Any:
         return widened(x(*at)) - top(*rows.of(at))
 
-    # The greatest elements add exactly 1 each. Kept apart, they do not round the others away.
-    ties = rows.reduce(dsl.sum, lambda at: (shifted(at) == 0).astype(top.dtype), "ties")
-    rest = rows.reduce(
-        dsl.sum, lambda at: dsl.if_then_else(shifted(at) == 0, 0, dsl.exp(shifted(at))), "sum"
-    )
+    def terms(at: Position) -> tuple[Expr, Expr]:
+        # The greatest elements add exactly 1 each. Kept apart, they do not round the others away.
+        term = _decay(shifted(at))
+        return dsl.if_then_else(term == 1, term, 0), dsl.if_then_else(term == 1, 0, term)
+
+    ties, rest = rows.reduce(_TWO_SUMS, terms, "sum")
     log = rows.per_row(lambda row: dsl.log1p(ties(*row) - 1 + rest(*row)), "log")
     return rows.per_element(lambda at: (shifted(at) - log(*rows.of(at))).astype(x.dtype))
 
@@ -67,3 +72,8 @@ def hardmax(x: Tensor, axis: Any = -1, name: str = "hardmax") -> Tensor:
 
     first, _ = rows.reduce(dsl.argmax, lambda at: (flat(at), x(*at)), "argmax")
     return rows.per_element(lambda at: (flat(at) == first(*rows.of(at))).astype(x.dtype))
+
+
+def _decay(gap: Expr) -> Expr:
+    """The exponential of a number that is not above 0. Saying so gets a cheaper one."""
+    return dsl.exp(dsl.min(0, gap))

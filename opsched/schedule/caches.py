@@ -1,11 +1,12 @@
-"""Primitives that add a stage: caches of reads, writes and expressions, and partial reductions."""
+"""Primitives that add a stage: caches, partial reductions, and versions for some sizes."""
 
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from typing import Any
 
 from opsched.dsl import dtypes
-from opsched.dsl.arithmetic import TRUE, all_of, cast, const, holds
+from opsched.dsl import index as ix
+from opsched.dsl.arithmetic import TRUE, all_of, cast, const, holds, select
 from opsched.dsl.conditions import guarded_loads, implied
 from opsched.dsl.define import parameter_names
 from opsched.dsl.expr import Apply, Checked, Const, Load, walk
@@ -18,7 +19,7 @@ from opsched.dsl.tensor import Compute, Definition, Tensor
 from opsched.dsl.value_ranges import fits
 from opsched.errors import RefusalError
 from opsched.schedule.domains import in_range, over
-from opsched.schedule.edit import Edit, Outcome, check_scope, leaf, names, require_private
+from opsched.schedule.edit import Edit, Outcome, check_scope, leaf, names, own_axis, require_private
 from opsched.schedule.extents import on_reduce_axes, pass_down, pass_up
 from opsched.schedule.refusal import handle
 from opsched.schedule.stage import Stage, plain_stage
@@ -168,6 +169,37 @@ def rfactor(edit: Edit, axis: Any, factor_axis: Any = 0) -> Outcome:
     whole = replace(old, values=values, reduce_axes=(across,), where=TRUE)
     changed = schedule.updated(without_reduce_loops(stage, whole))
     return changed.inserted(parts, [stage]), _returned(parts)
+
+
+def specialize(edit: Edit, axis: Any, most: Any) -> Outcome:
+    schedule, stage = edit.schedule, _with_values(edit.stage)
+    old, chosen = stage.definition, own_axis(stage, axis)
+    if chosen not in set(old.axes) or chosen.extent.is_constant:
+        symbolic = [axis for axis in old.axes if not axis.extent.is_constant]
+        raise RefusalError(
+            f"{chosen.name} is no axis of {stage.id} whose extent only a call knows",
+            f"one that is: {names(symbolic)}",
+        )
+    if stage.storage or stage.is_scatter or stage.id in schedule.scans or stage.valid is not TRUE:
+        raise RefusalError(f"{stage.id} is padded, or part of a scan or a scatter", "another stage")
+    spare = edit.size(most, "the limit") - chosen.extent
+    extents = {
+        "short": ix.select(spare, ix.minimum(chosen.extent, most), 0),
+        "long": ix.select(spare, 0, chosen.extent),
+    }
+    versions = []
+    for suffix, extent in extents.items():
+        own = _copies(old.axes) | {chosen: Axis(chosen.name, ZERO, maximum(extent, 0))}
+        own |= {k: Axis(k.name, k.start, k.extent, reduces=True) for k in old.reduce_axes}
+        axes, reduce_axes = (tuple(own[a] for a in part) for part in (old.axes, old.reduce_axes))
+        definition = replace(old.map(substituter(own)), axes=axes, reduce_axes=reduce_axes)
+        versions.append(new_stage(schedule, f"{stage.id}.{suffix}", definition))
+    pairs = zip(*(version.tensors for version in versions), strict=True)
+    values = tuple(select(holds(spare), Load(a, old.axes), Load(b, old.axes)) for a, b in pairs)
+    changed = schedule.updated(without_reduce_loops(stage, Definition(old.axes, values)))
+    for version in versions:
+        changed = changed.inserted(version, [stage])
+    return changed, tuple(tensor for version in versions for tensor in version.tensors)
 
 
 def subexpressions(definition: Definition) -> list[Expr]:

@@ -36,6 +36,7 @@ _ON_STAGE: tuple[Callable[..., Outcome], ...] = (
 _ADDING: tuple[Callable[..., Outcome], ...] = (
     caches.cache_write,
     caches.rfactor,
+    caches.specialize,
     caches.cache_expression,
     winograd,
 )

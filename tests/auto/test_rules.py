@@ -48,7 +48,7 @@ def test_a_softmax_runs_row_by_row_on_threads():
     x = dsl.placeholder((300, 257), name="x")
     mod, s = scheduled([x], ops.softmax(x))
     text = s.lower()
-    assert text.index("in parallel(300)") < text.index("allocate")
+    assert text.index("in parallel(") < text.index("allocate")
     data = integers(300, 257, dtype="float32")
     expected = np.exp(data) / np.exp(data).sum(1, keepdims=True)
     np.testing.assert_allclose(mod.compile(threads=2)(data), expected, rtol=1e-5)
@@ -69,7 +69,7 @@ def test_a_transpose_is_cut_into_bands():
     x = dsl.placeholder((150, 131), name="x")
     mod, s = scheduled([x], ops.transpose(x))
     s.auto()
-    assert s.script().count(".split(") == 2
+    assert s.script().count(".split(") == 4
     data = integers(150, 131, dtype="float32")
     np.testing.assert_array_equal(mod.compile()(data), data.T)
 
@@ -84,3 +84,56 @@ def test_column_sums_run_across_the_columns():
     k = dsl.reduce_axis((0, 100), name="k")
     _, s = scheduled([x], dsl.compute((64,), lambda j: dsl.sum(x[k, j], axis=k), name="sums"))
     assert "for j.inner in vectorized(" in s.lower()
+
+
+def test_short_rows_are_taken_several_at_a_time():
+    x = dsl.placeholder((dsl.var("n"), 3, 29), name="x")
+    mod, s = scheduled([x], ops.log_softmax(x, name="y"))
+    assert "allocate y.max: float32[8, 3]" in s.lower()
+    exe = mod.compile()
+    for count in (1, 8, 21):
+        data = integers(count, 3, 29, dtype="float32") / 4
+        expected = data - np.log(np.exp(data.astype(float)).sum(-1, keepdims=True))
+        np.testing.assert_allclose(exe(data), expected, rtol=1e-6)
+
+
+def test_the_next_rows_are_fetched_while_a_function_is_evaluated():
+    x = dsl.placeholder((8192, 100), name="x")
+    mod, s = scheduled([x], ops.softmax(x, name="y"))
+    busy = s.lower().partition("compute y.exp")[2].partition("compute y.sum")[0]
+    assert "prefetch(&x[" in busy
+    assert "prefetch(&y[" in busy
+    data = integers(8192, 100, dtype="float32") / 4
+    powers = np.exp(data.astype(float))
+    np.testing.assert_allclose(mod.compile()(data), powers / powers.sum(1)[:, None], rtol=1e-5)
+
+
+def test_tall_columns_are_summed_a_few_rows_at_a_time():
+    x = dsl.placeholder((45, 1031), "int32", name="x")
+    mod, s = scheduled([x], ops.sum(x, 0, name="y"))
+    assert "for k0.outer in" in s.lower()
+    np.testing.assert_array_equal(mod.compile()(integers(45, 1031)), integers(45, 1031).sum(0))
+
+
+def test_a_strided_window_reads_its_padded_rows_by_phase():
+    x = dsl.placeholder((1, 2, 9, 74), name="x")
+    mod, s = scheduled([x], ops.max_pool(x, 3, 2, 1, name="y"))
+    s.auto()
+    assert "% 2" in s.script()
+    data = integers(1, 2, 9, 74, dtype="float32")
+    data[0, 1, 3, 59] = np.nan
+    padded = np.pad(data, [(0, 0), (0, 0), (1, 1), (1, 1)], constant_values=-np.inf)
+    windows = np.lib.stride_tricks.sliding_window_view(padded, (3, 3), (2, 3))[:, :, ::2, ::2]
+    np.testing.assert_array_equal(mod.compile()(data), windows.max((-2, -1)))
+
+
+def test_one_row_times_an_argument_packs_nothing():
+    a, b = dsl.placeholder((dsl.var("m"), 256), name="a"), dsl.placeholder((256, 259), name="b")
+    mod, s = scheduled([a, b], ops.relu(ops.matmul(a, b, name="y")))
+    short, _, long = s.lower().partition("compute y.short")[2].partition("compute y.long")
+    assert ".expr" in long
+    assert ".expr" not in short
+    exe, right = mod.compile(), integers(256, 259, dtype="float32")
+    for rows in (0, 1, 2, 7):
+        left = integers(rows, 256, dtype="float32")
+        np.testing.assert_array_equal(exe(left, right), np.maximum(left @ right, 0))

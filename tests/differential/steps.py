@@ -39,7 +39,12 @@ class Scheduler:
     @property
     def additions(self):
         caches = (self.cache_read, self.cache_write, self.cache_expression)
-        return (*caches, self.cache_read, *(self.rfactor, self.transform_layout) * 2)
+        return (
+            *caches,
+            self.cache_read,
+            self.specialize,
+            *(self.rfactor, self.transform_layout) * 2,
+        )
 
     @property
     def reshapes(self):
@@ -206,6 +211,9 @@ class Scheduler:
 
     def cache_expression(self, stage):
         self.call(self.s.cache_expression, stage, self.pick(stage.op.subexpressions), self.scope())
+
+    def specialize(self, stage):
+        self.call(self.s.specialize, stage, self.pick(stage.op.axis), self.rng.choice((1, 2, 5)))
 
     def rfactor(self, _):
         stage = self.pick([stage for stage in self.s.stages if stage.op.reduce_axis])

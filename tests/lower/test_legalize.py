@@ -37,7 +37,7 @@ def legalized(function, *arrays):
     i = Var("i", 0)
     tensors = [dsl.placeholder(array.shape, array.dtype) for array in arrays]
     original = function(*(tensor[i] for tensor in tensors))
-    legal = legalizer()(original)
+    legal = legalizer(converts=False)(original)
     assert legal.dtype == original.dtype
     data = dict(zip(tensors, arrays, strict=True))
     return legal, lambda expr: evaluate_expression(expr, {i: np.arange(len(arrays[0]))}, data)
@@ -176,7 +176,7 @@ def test_casts_of_an_index(dtype):
     i = Var("i", 0)
     steps = np.arange(600)
     for value in (i * 257, (i * 257).astype("int64")):
-        legal = legalizer()(value.astype(dtype))
+        legal = legalizer(converts=False)(value.astype(dtype))
         assert_allowed(legal)
         for node in walk(legal):
             if isinstance(node, Apply) and node.op == "cast" and isinstance(node.args[0], Index):
@@ -187,7 +187,7 @@ def test_casts_of_an_index(dtype):
 
 def test_a_checked_read_stays_checked():
     table, i = dsl.placeholder((3,), "float16", "table"), Var("i")
-    legal = legalizer()(table[i.astype("int16") // 3] * 2)
+    legal = legalizer(converts=False)(table[i.astype("int16") // 3] * 2)
     assert_allowed(legal)
     data = {table: np.array([1, 2, 3], np.float16)}
     assert evaluate_expression(legal, {i: [0, 4, 8]}, data).tolist() == [2, 4, 6]
@@ -235,6 +235,18 @@ def test_polynomials_are_within_two_ulp(op, reach, fused, stride):
     special = ~np.isfinite(nearest) | np.isinf(a) | (a == 0)
     assert_same(got[special], nearest[special])
     assert np.max((abs(got - exact) / np.spacing(abs(nearest)))[~special]) < 2
+
+
+@pytest.mark.parametrize("fused", [False, True])
+@pytest.mark.parametrize("negative", [lambda x: dsl.min(0, x), lambda x: -abs(x)])
+def test_the_exponential_of_a_negative_is_shorter_and_as_exact(negative, fused):
+    a = np.concatenate([edges("float32"), np.linspace(-106, 1, 50_001, dtype=np.float32)])
+    legal, value = legalized(lambda x: dsl.exp(negative(x)), a)
+    assert len(list(walk(legal))) < len(list(walk(legalized(dsl.exp, a)[0])))
+    got = value(rewriter(fuse_multiply_adds)(legal) if fused else legal)
+    exact = np.exp(run(negative, a).astype(float))
+    np.testing.assert_array_equal(np.isnan(got), np.isnan(a))
+    assert np.nanmax(abs(got - exact) / np.spacing(exact.astype(np.float32))) < 2
 
 
 @pytest.mark.parametrize("dtype", ["int8", "uint8", "int16", "uint16"])

@@ -34,6 +34,17 @@ def floats():
     return data, y, x, dsl.evaluate([y], {"picture": x})[0]
 
 
+def halves():
+    """Conversions of every float16, transposed and with a stride."""
+    x = np.arange(1 << 16, dtype=np.uint16).view(np.float16).reshape(256, 256)
+    data = dsl.placeholder(x.shape, x.dtype, name="halves")
+    turned = dsl.compute(x.shape, lambda i, j: data[j, i].astype("float32") * 3, name="turned")
+    y = dsl.compute((256, 128), lambda i, j: turned[i, 2 * j + 1].astype("float16"), name="even")
+    with np.errstate(all="ignore"):
+        wide = x.T.astype(np.float32) * 3
+        return data, [turned, y], x, [wide, wide[:, 1::2].astype(np.float16)]
+
+
 def exported(isa, folder):
     """Every mix of types, as products and convolutions, and a float network. Gives the check."""
     cases = [
@@ -44,21 +55,24 @@ def exported(isa, folder):
         layer((1, 8, 5, 19, 3, 2, 1), ("int8", "int8"), {"weights", "bias", "zeros"}),
     ]
     data, y, x, expected = floats()
-    inputs = [data, *(tensor for case in cases for tensor in case.inputs)]
-    outputs = [y, *(case.output for case in cases)]
+    half, converted, every, conversions = halves()
+    inputs = [data, half, *(tensor for case in cases for tensor in case.inputs)]
+    outputs = [y, *converted, *(case.output for case in cases)]
+    arrays = [x, every, *(array for case in cases for array in case.arrays)]
     target = vdevice.get("cpu", isa=isa)
     opsched.Module(inputs, outputs, target=target).compile(threads=2).export(folder)
     paths = [folder / f"{n}.npy" for n in range(len(inputs) + len(outputs))]
-    for path, array in zip(paths, [x, *(a for case in cases for a in case.arrays)], strict=False):
+    for path, array in zip(paths, arrays, strict=False):
         np.save(path, array)
 
     def check(*emulator):
         result = subprocess.run([*emulator, folder / "run", *paths], capture_output=True, text=True)
         if result.returncode == 0:
-            real, *integers = map(np.load, paths[len(inputs) :])
+            real, *exact = map(np.load, paths[len(inputs) :])
             np.testing.assert_allclose(real, expected, rtol=1e-3, atol=1e-6)
-            for got, case in zip(integers, cases, strict=True):
-                assert np.array_equal(got, case.expected)
+            wanted = [*conversions, *(case.expected for case in cases)]
+            for got, array in zip(exact, wanted, strict=True):
+                np.testing.assert_array_equal(got, array)
         return result.returncode, result.stderr
 
     return check
@@ -103,7 +117,7 @@ def test_code_that_this_machine_cannot_run_is_refused(monkeypatch):
     ("isa", "processor", "words"),
     [
         ("sse2", "qemu64", ["\tpmaddwd"]),
-        ("avx2", "max", ["vpmaddwd", "vpmovsxbw"]),
+        ("avx2", "max", ["vpmaddwd", "vpmovsxbw", "vcvtph2ps", "vcvtps2ph"]),
         ("avx-vnni", None, ["{vex} vpdpbusd", "{vex} vpdpwssd"]),
         ("avx512", None, ["vpmaddwd %zmm"]),
         ("avx512-vnni", None, ["vpdpbusd %zmm", "vpdpwssd %zmm"]),
@@ -126,7 +140,7 @@ def test_x86(isa, processor, words, compiler, tmp_path):
 @pytest.mark.parametrize(
     ("isa", "compiler", "processor", "words"),
     [
-        ("neon", ARM, "cortex-a53", ["smlal", "fmla"]),
+        ("neon", ARM, "cortex-a53", ["smlal", "fmla", "fcvtl", "fcvtn"]),
         ("neon-dot", ARM, "max", ["sdot", "udot"]),
         ("neon-dot", "clang --target=aarch64-linux-gnu", "max", ["sdot", "udot"]),
         ("avx512-vnni", ARM, "cortex-a53", []),

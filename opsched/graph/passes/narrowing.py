@@ -32,7 +32,7 @@ def narrow_weights(graph: Graph) -> Graph:
         if found is None or not found.has_weights or find_filtering(definition):
             return definition
         rows = ix.product(axis.extent for axis in found.rows)
-        # Widening a float16 takes ten operations, which many rows would have to repeat.
+        # Widening a float16 takes a turn from the multiplications, which many rows are bound by.
         types = ("bfloat16",) if rows.high > _FEW_ROWS else ("bfloat16", "float16")
 
         def widened(load: Load) -> Expr:
