@@ -92,10 +92,20 @@ def _is_smooth(op: Compute, known: set[Tensor]) -> bool:
         return False
     return not any(
         isinstance(part, Select | Checked)
-        or (isinstance(part, Apply) and part.op not in _SMOOTH and loads_in(part))
+        or (isinstance(part, Apply) and not _is_smooth_step(part))
         or (isinstance(part, Index) and part.vars and not isinstance(part, Axis | Size))
         for part in walk(*definition.values)
     )
+
+
+def _is_smooth_step(step: Apply) -> bool:
+    """`min(0, x - max(x))` is its second argument."""
+    match step:
+        case Apply("min", (Const(0), Apply("sub", (x, Load(Tensor(op=Compute() as top)))))):
+            combiner, sources = top.definition.combiner, {load.source for load in loads_in(x)}
+            is_max = combiner is not None and patterns.combining(combiner) == "max"
+            return is_max and sources == set(top.definition.reads)
+    return step.op in _SMOOTH or not loads_in(step)
 
 
 def _identify(source: Tensor, stages: list[Compute]) -> tuple[Compute, Softmax | LayerNorm] | None:
