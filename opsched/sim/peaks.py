@@ -7,7 +7,7 @@ from opsched.dsl import index as ix
 from opsched.dsl.multiply_adds import multiply_adds
 from opsched.dsl.sizes import value_of
 from opsched.sim.steps import Step
-from opsched.vdevice import DRAM, VPE, Instruction, VDevice
+from opsched.vdevice import DRAM, VPE, Driver, Instruction, VDevice
 
 Rates = tuple[float, float]
 """Multiply-adds and DRAM bytes a cycle."""
@@ -48,6 +48,8 @@ def _rates_of(steps: Iterable[Step]) -> set[tuple[str, float, float]]:
 @lru_cache(maxsize=1024)
 def at_largest(vpe: VPE, instruction: Instruction) -> tuple[str, float, float]:
     """Its unit, and its multiply-adds and DRAM bytes a cycle at its largest sizes."""
+    if isinstance(instruction.encoding, Driver):  # the instructions that it issues take the time
+        return vpe.unit_of(instruction).name, 0.0, 0.0
     sizes = {var: int(min(var.high, max(var.low, _LARGE))) for var in instruction.parameters}
     macs = ix.total(multiply_adds(definition) for _, definition in instruction.stages)
     size = ix.total(o.tensor.bytes for o in instruction.operands if [*o.memories] == [DRAM])

@@ -45,7 +45,7 @@ class Worker:
                 stdin=subprocess.DEVNULL,
                 stdout=2,  # the parent's own output may be JSON
                 pass_fds=descriptors,
-                start_new_session=True,
+                process_group=0,
             )
         self._keys: set[str] = set()
 
@@ -60,7 +60,7 @@ class Worker:
         try:
             self._connection.send((task, sent))
             while not cancelled():
-                if self._connection.poll(POLL_SECONDS):
+                if self._connection.poll(min(POLL_SECONDS, task.timeout or math.inf)):
                     if (message := self._connection.recv()) != STARTED:
                         outcome: Outcome = message
                         return outcome

@@ -12,7 +12,7 @@ from opsched.dsl.facts import Facts
 from opsched.sim.peaks import at_largest
 from opsched.tune.packing import Packed
 from opsched.tune.sweeps.subject import is_product, products
-from opsched.vdevice import Driver, VDevice
+from opsched.vdevice import VDevice
 
 Status = Literal["ok", "partial", "host"]
 
@@ -82,8 +82,7 @@ def multipliers(device: VDevice) -> int:
     """The multiply-adds in a cycle, if each unit runs only its fastest product."""
     rates: dict[tuple[int, str], int] = {}
     for n, vpe in enumerate(device.vpes):
-        # A driver takes no time itself: the instructions that it issues do.
-        for item in (i for i in vpe.instructions if not isinstance(i.encoding, Driver)):
+        for item in vpe.instructions:
             if any(is_product(meaning, Facts()) for _, meaning in item.stages):
                 unit, rate, _ = at_largest(vpe, item)
                 rates[n, unit] = max(rates.get((n, unit), 0), round(rate))

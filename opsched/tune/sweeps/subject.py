@@ -15,7 +15,7 @@ from opsched.dsl.expr import loads_in
 from opsched.dsl.facts import Facts
 from opsched.dsl.multiply_adds import multiply_adds
 from opsched.dsl.tensor import Definition
-from opsched.errors import Error, ShapeError
+from opsched.errors import Error, ShapeError, UnsupportedError
 from opsched.graph.fingerprint import describe
 from opsched.graph.function import Function
 from opsched.graph.tasks.planning import check_way
@@ -122,6 +122,10 @@ class Subject:
                 method="minmax" if made_up else "mse",
                 function=self.function,
             )
+        except UnsupportedError:
+            if self._scheme is not None:
+                raise
+            return self._module  # each point then says what its device cannot take
         except ShapeError as error:
             raise Error(
                 f"{error}" + "\n  try: samples, since these were random" * made_up

@@ -17,7 +17,7 @@ from clusters import cluster
 from quantizable import pictures, residual_network
 
 import opsched
-from opsched import dsl, ops, vdevice
+from opsched import dsl, ops, vdevice, workloads
 from opsched.progress import reporting
 from opsched.tune.sweeps import subject
 
@@ -157,6 +157,22 @@ def test_a_float_model_is_quantized_once_and_samples_do_not_matter(device, grid,
     last = result.rows[-1]
     own = opsched.quantize(mod, pictures(2), target=result.device(last))
     assert last["cycles"] == own.estimate().cycles
+
+
+@pytest.mark.slow
+def test_a_device_with_drivers_counts_its_array_alone():
+    mod = workloads.get("matmul", m=32, n=64, k=128)
+    (row,) = opsched.sweep(mod, "fpga-vit", {"lanes": 16}, workers=1).rows
+    assert (row["status"], row["multipliers"]) == ("ok", 256)
+    assert row["utilisation"] == pytest.approx(32 * 64 * 128 / 256 / row["cycles"], rel=0.01)
+
+
+@pytest.mark.slow
+def test_a_float_product_that_cannot_be_quantized_stays_on_the_host():
+    x, w = (dsl.placeholder((8, 8), "float16", name=name) for name in "xw")
+    mod = opsched.Module([x, w], [ops.matmul(x, w, out_dtype="float32")])
+    (row,) = opsched.sweep(mod, "rocc8", {"array": 8}, workers=1).rows
+    assert (row["status"], "float16" in row["reason"]) == ("host", True)
 
 
 @pytest.mark.slow
