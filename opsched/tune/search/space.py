@@ -116,7 +116,9 @@ class BlockSpace:
             first += (default.latency, default.energy, default.memory)
             now += (own.latency, own.energy, own.memory)
         doubted = sum(name not in self._modelled for name in point)
-        return np.log((now + 1e-9) / (first + 1e-9)) + np.array([_DOUBT * doubted, 0, 0])
+        logs: Vector = np.log((now + 1e-9) / (first + 1e-9))
+        logs[0] += _DOUBT * doubted
+        return logs
 
     def positions(self, point: Point, names: Sequence[str]) -> list[int]:
         """Of its values among these choices' options."""
