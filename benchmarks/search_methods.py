@@ -33,7 +33,9 @@ WITHIN = 1.02
 
 def product(target, rows, columns, depth):
     a = dsl.placeholder((rows, depth), "int8", name="a")
-    b = dsl.constant(np.random.default_rng(0).integers(-99, 99, (depth, columns), np.int8), name="b")
+    b = dsl.constant(
+        np.random.default_rng(0).integers(-99, 99, (depth, columns), np.int8), name="b"
+    )
     k = dsl.reduce_axis((0, depth), name="k")
     c = dsl.compute(
         (rows, columns), lambda i, j: dsl.sum(a[i, k].astype("int32") * b[k, j].astype("int32"), k)
@@ -87,7 +89,9 @@ def main():
                 least = min(goals.score(costs, table[()]) for costs in table.values() if costs)
                 cells = []
                 for methods in contenders:
-                    runs = [[*replay(block, table, goals, methods, n)] for n in range(options.seeds)]
+                    runs = [
+                        [*replay(block, table, goals, methods, n)] for n in range(options.seeds)
+                    ]
                     gaps[methods] += (own := [(run[9] / least, run[-1] / least) for run in runs])
                     cells.append(means(own))
                 title = f"{'x'.join(map(str, shape))} on {target}"
@@ -97,7 +101,7 @@ def main():
     worst = max(last[DEFAULT])
     wins = geometric_mean(last[DEFAULT]) < geometric_mean(last["random",])
     print(f"\n{'ok    ' if wins else 'MISSED'}  the default method beats random search")
-    print(f"{'ok    ' if worst <= WITHIN else 'MISSED'}  its worst run ends at {worst:.4f} <= {WITHIN}")
+    print(f"{'ok    ' if worst <= WITHIN else 'MISSED'}  its worst run has {worst:.4f} <= {WITHIN}")
     raise SystemExit(not wins or worst > WITHIN)
 
 

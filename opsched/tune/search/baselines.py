@@ -58,7 +58,10 @@ def measure_functions(session: Session, phase: str) -> list[Measured]:
     return session.required(
         phase,
         [
-            (function_key(module, name), Job(name, session.sizes[name], seconds=CAREFUL_SECONDS))
+            (
+                function_key(session.evaluator.bench, name),
+                Job(name, session.sizes[name], seconds=CAREFUL_SECONDS),
+            )
             for name in module.functions
         ],
     )

@@ -49,13 +49,13 @@ class Measured(msgspec.Struct, frozen=True):
 
     def against(self, start: "Measured") -> Costs:
         """One record, in which each size has the same say however long it takes."""
-        pairs = list(zip(self.costs, start.costs, strict=True))
-        paces = self.paces or [ratio(own.latency, first.latency) for own, first in pairs]
-        latency = fmean(first.latency for first in start.costs) * fmean(paces)
-        energy = self.costs[-1].energy_pj
+        firsts = [first.latency for first in start.costs]
+        times = [own.latency for own in self.costs]
+        if self.paces:
+            times = [pace * first for pace, first in zip(self.paces, firsts, strict=True)]
+        latency, energy = _evened(times, firsts), self.costs[-1].energy_pj
         if energy is not None:
-            shares = (ratio(own.energy_pj or 0, first.energy_pj or 0) for own, first in pairs)
-            energy = fmean(first.energy_pj or 0 for first in start.costs) * fmean(shares)
+            energy = _evened(*([own.energy_pj or 0 for own in m.costs] for m in (self, start)))
         return structs.replace(
             self.costs[-1],
             latency=latency,
@@ -63,6 +63,12 @@ class Measured(msgspec.Struct, frozen=True):
             floor=min(fmean(own.floor for own in self.costs), latency),
             operations=round(fmean(own.operations for own in self.costs)),
         )
+
+
+def _evened(values: Sequence[float], firsts: Sequence[float]) -> float:
+    """The mean of the firsts, times the mean of each value's ratio to its first."""
+    mean, pairs = fmean(firsts), zip(values, firsts, strict=True)
+    return fmean(value * (mean / first) if first else value for value, first in pairs)
 
 
 def ratio(value: float, start: float) -> float:

@@ -35,7 +35,7 @@ def choose_passes(session: Session, name: str, start: Measured, whole: Costs) ->
             return
         picks = {choice.name: not choice.default}
         job = Job(name, session.sizes[name], picks=picks, seconds=CAREFUL_SECONDS)
-        keyed = function_key(session.module, name, picks), job
+        keyed = function_key(session.evaluator.bench, name, picks), job
         patience = session.evaluator.patience(start.seconds)
         (result,) = session.evaluator.measure([keyed], timeout=patience, stop=session.is_late)
         if result is None:

@@ -11,7 +11,7 @@ from opsched.graph.sharing import block_name
 from opsched.runtime.cache import fingerprint
 from opsched.schedule.state import Schedule
 from opsched.schedule.vpes import vpes_of
-from opsched.tune.search.bench import BRIEF_SECONDS, Job
+from opsched.tune.search.bench import BRIEF_SECONDS, Bench, Job
 from opsched.tune.search.sizes import Sizes
 
 
@@ -63,10 +63,8 @@ def kinds_of(module: Module, sizes: Mapping[str, Sequence[Sizes]]) -> list[Kind]
     return [Kind(name, handles, digest, sizes[name]) for (name, digest), handles in found.items()]
 
 
-def function_key(module: Module, name: str, *more: object) -> str | None:
-    """For the store. An extern stage is code that no key describes."""
-    blocks = module._function(name).blocks
-    if not all(isinstance(block, Schedule) for block in blocks):
-        return None
+def function_key(bench: Bench, name: str, *more: object) -> str | None:
+    """For the store, of a whole function and its rival. An extern stage is code, and has none."""
+    blocks = [block for own in (bench.module, bench.rival) for block in own._function(name).blocks]
     listed = [(digest_of(b), ascii(list(b.by_id))) for b in blocks if isinstance(b, Schedule)]
-    return fingerprint(listed, ascii(more))
+    return fingerprint(listed, ascii(more)) if len(listed) == len(blocks) else None

@@ -216,7 +216,7 @@ def _whole(
         mine = any(
             session.evaluator.bench.strategies.keys() & point.values() for point in own.values()
         )
-        jobs.append((None if mine else function_key(module, name, own), job))
+        jobs.append((None if mine else function_key(session.evaluator.bench, name, own), job))
     patience = session.evaluator.patience(max(start.seconds for start in starts))
     tick = partial(session.tell, "Measuring the winner")
     results = session.evaluator.measure(jobs, timeout=patience, tick=tick)
