@@ -26,6 +26,7 @@ ROOT = Path(__file__).parents[1]
         "docs/offloading.md",
         "docs/vpes.md",
         pytest.param("docs/sweeps.md", marks=pytest.mark.slow),
+        pytest.param("docs/tuning.md", marks=pytest.mark.slow),
     ],
 )
 def test_examples_run(page, tmp_path, monkeypatch):
