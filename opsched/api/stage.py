@@ -151,6 +151,16 @@ class OpStage:
         """Shares a loop among threads. Buffers attached inside it are private to each."""
         self._apply("parallel", axis)
 
+    def distribute(self, axis: Axis) -> None:
+        """Gives each iteration to the next of a device's equal units, with that unit's memories.
+
+        for p in range(2):      ->   a = load()
+          a = load()                 b0 = scatter(a); b1 = scatter(a)
+          b = scatter(a)             mac_0(b0); mac_1(b1)
+          mac_0(b)
+        """
+        self._apply("distribute", axis)
+
     def set_scope(self, scope: str) -> None:
         """Stores it in one of the target's memories."""
         self._apply("set_scope", scope)

@@ -197,7 +197,7 @@ class _Planner:
             why = f"it runs inside the scan {scan.id}" if scan else "it is double-buffered"
             raise refused(what, line, why, "storing it where it is computed")
         for loop in site[len(home) :]:
-            if loop.kind in ("parallel", "vectorize"):
+            if loop.kind in ("parallel", "vectorize", "distribute"):
                 why = f"{loop.axis.name} is marked {loop.kind}, and its iterations would share it"
                 raise refused(what, line, why, f"store_at {loop.axis.name}, or a loop inside it")
         return home

@@ -260,7 +260,7 @@ class _Matcher:
             inner = {stretch.loop.var for stretch in stretches if stretch.loop}
             inner.update(self.looked_up)
             even = len(steps) == len(offsets) and all(inner.isdisjoint(s.vars) for s in steps)
-            if even and loop.var not in fixed and loop.kind != "parallel":
+            if even and loop.var not in fixed and loop.kind not in ("parallel", "distribute"):
                 in_bytes = tuple(step * size for step, size in zip(steps, sizes, strict=True))
                 stretches.insert(
                     0,

@@ -11,6 +11,7 @@ from opsched.errors import ScheduleError
 from opsched.lower import ir
 from opsched.lower.appending import Room, with_room
 from opsched.lower.constants import fold_constants
+from opsched.lower.distributing import distribute
 from opsched.lower.double_buffer import double_buffer
 from opsched.lower.edges import specialize_edges
 from opsched.lower.fences import place_fences
@@ -49,7 +50,7 @@ def legalize(kernel: Kernel) -> Kernel:
 PASSES: dict[str, tuple[Callable[[Kernel], Kernel], ...]] = {
     "nests": (tidy_keeping_loops,),
     "tensorize": (tensorize, tidy_keeping_loops, assign_threads, note_iterations),
-    "flatten": (flatten,),
+    "flatten": (flatten, distribute),
     "double_buffer": (double_buffer, tidy, keep_operands, count_host_work),
     "tails": (split_tails, tidy, specialize_edges),
     "vectorize": (vectorize,),

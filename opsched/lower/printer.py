@@ -14,6 +14,7 @@ _RANGES = {
     "unroll": "unrolled",
     "vectorize": "vectorized",
     "parallel": "parallel",
+    "distribute": "distributed",
 }
 
 

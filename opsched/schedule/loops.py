@@ -128,14 +128,22 @@ def vectorize(edit: Edit, var: Any) -> Outcome:
 
 
 def parallel(edit: Edit, var: Any) -> Outcome:
+    return _side_by_side(edit, var, "parallel")
+
+
+def distribute(edit: Edit, var: Any) -> Outcome:
+    return _side_by_side(edit, var, "distribute")
+
+
+def _side_by_side(edit: Edit, var: Any, kind: LoopKind) -> Outcome:
     axis = leaf(edit.stage, var)
     if axis.reduces and edit.stage.is_scatter:
         why = f"{edit.stage.id} is a scatter, and updates along {axis.name} may share an element"
-        raise RefusalError(why, f"parallel on one of {handle(edit.stage.id)}.op.axis")
+        raise RefusalError(why, f"{kind} on one of {handle(edit.stage.id)}.op.axis")
     if axis.reduces:
         raise RefusalError(
             f"{axis.name} is a reduction axis, so its iterations all update the same elements",
-            f"s.rfactor({quoted(edit.stage.id)}, {variable(axis.name)}), and parallel on the new "
+            f"s.rfactor({quoted(edit.stage.id)}, {variable(axis.name)}), and {kind} on the new "
             "stage's first axis",
         )
-    return _annotate(edit, var, "parallel")
+    return _annotate(edit, var, kind)

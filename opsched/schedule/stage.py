@@ -14,7 +14,7 @@ from opsched.dsl.node import Expr
 from opsched.dsl.tensor import Definition, Operation, Scatter, Tensor
 from opsched.vdevice.instruction import DRAM, Instruction
 
-LoopKind = Literal["serial", "unroll", "vectorize", "parallel"]
+LoopKind = Literal["serial", "unroll", "vectorize", "parallel", "distribute"]
 
 
 @dataclass(frozen=True, slots=True, eq=False)

@@ -20,6 +20,7 @@ _ON_STAGE: tuple[Callable[..., Outcome], ...] = (
     loops.unroll,
     loops.vectorize,
     loops.parallel,
+    loops.distribute,
     placement.compute_at,
     placement.compute_inline,
     placement.compute_root,

@@ -20,6 +20,7 @@ from opsched.viz.picture import Picture, blank_picture
 _ROLES: dict[Role, tuple[str, Tone]] = {
     "serial": ("serial loop", labels.PLAIN),
     "parallel": ("parallel loop", labels.RED),
+    "distribute": ("loop over equal units", labels.RED),
     "vectorize": ("vectorized loop", labels.GREEN),
     "unroll": ("unrolled loop", labels.TEAL),
     "allocate": ("allocation, and its scope", labels.YELLOW),
