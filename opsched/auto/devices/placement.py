@@ -10,8 +10,9 @@ from opsched.auto.devices.machine import machine_of
 from opsched.auto.devices.operators import choose_operators
 from opsched.auto.devices.pipelines import Pipeline, pipeline_of
 from opsched.auto.devices.rewriting import as_matrices, blocked_stages, find_layers
+from opsched.auto.devices.tile_search import best_tilings, opened_tiling, plain_tiling
 from opsched.auto.devices.tiles import schedule_pipeline
-from opsched.auto.devices.tiling import Tiling, best_tilings, opened_tiling, plain_tiling
+from opsched.auto.devices.tiling import Tiling
 from opsched.auto.inlining import constants, to_inline
 from opsched.auto.writer import Writer
 from opsched.dsl.expr import Const, Load, Select, loads_in
@@ -132,7 +133,8 @@ def _choice(attempt: int, pipeline: Pipeline) -> Tiling:
     most = ranked[0].rows * ranked[0].columns >> attempt
     for tiling in ranked:
         even = extents["n"] % tiling.columns == extents["k"] % tiling.depth == 0
-        if not attempt or (tiling.rows * tiling.columns <= max(most, 1) and even):
+        alone = tiling.units == 1 or attempt < _ATTEMPTS // 2
+        if not attempt or (tiling.rows * tiling.columns <= max(most, 1) and even and alone):
             return tiling
     return ranked[-1]
 

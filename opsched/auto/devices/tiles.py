@@ -56,7 +56,7 @@ class _Tiler:
             symids[n] = symid
             if part.role != "product":
                 self.issue(symid, writer[symid].leaves[0], part.instruction)
-            if (site := self.tiling.site(part)) != "root":
+            if (site := self.tiling.site(part)) in self.sites:
                 host, loop = self.sites[site]
                 writer.apply("compute_at", symid, writer[host], loop)
             if self.tiling.is_doubled(part, self.pipeline):
@@ -72,9 +72,14 @@ class _Tiler:
             loops = {letter: axes[axis] for letter, axis in loops.items()}
         for letter, size in (("m", tiling.rows), ("n", tiling.columns)):
             outer[letter], loops[letter] = writer.split(symid, loops[letter], size)
+        units = []
+        if tiling.units > 1:
+            outer[tiling.across], *units = writer.split(symid, outer[tiling.across], tiling.units)
+            writer.apply("distribute", symid, *units)
+            self.sites["root"] = symid, units[0]
         around = [outer.pop(tiling.outer), *outer.values()]
         inside = [loops[letter] for letter in stage.order]
-        writer.order(symid, [*around, *inside])
+        writer.order(symid, [*units, *around, *inside])
         self.issue(symid, inside[0], stage.instruction)
         self.sites |= {"outer": (symid, around[0]), "tile": (symid, around[1])}
 

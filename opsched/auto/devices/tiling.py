@@ -1,35 +1,25 @@
-"""The choices in a device's schedule, and the cost model that gives their default."""
+"""The choices in a device's schedule, and the model of what they cost."""
 
 import math
 import operator
-from bisect import bisect_left
 from collections import defaultdict
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cache, cached_property, lru_cache, partial
-from itertools import permutations, product
 from typing import Literal
 
-from opsched.auto.choices import Forecast
 from opsched.auto.devices.blocking import TAP
 from opsched.auto.devices.machine import Calls, calls, costs
 from opsched.auto.devices.matrix_unit import INSIDE, MatrixUnit, has_pitch
 from opsched.auto.devices.pipelines import Part, Pipeline
-from opsched.auto.writer import Options, Writer
 from opsched.dsl import dtypes
 from opsched.vdevice.instruction import DRAM
+from opsched.vdevice.twins import Twin, twins_of
 
 Site = Literal["step", "tile", "outer", "root"]
 
 _DRAM_WEIGHT, _ISSUE_WEIGHT = 0.1, 0.1
 """What a cycle of these counts for even where it is hidden, since it still costs energy."""
-
-_COARSEST = 256
-"""Tiles are multiples or halvings of what one instruction takes, if that is no more than this."""
-
-_GROWTHS = [*permutations((2, 0, 0)), (1, 1, 1)]
-_TRADES = [*product((-1, 0, 1), repeat=3), *permutations((2, 0, 0)), *permutations((2, -2, 0))]
-"""Steps through the lists of sizes for rows, columns and depth."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -38,7 +28,8 @@ class Tiling:
 
     The `outer` loop, "m" or "n", is over rows or over columns of tiles. If it is `held`, the
     operand that the inner loop does not move stays on chip all that time. `ahead` counts what is
-    double-buffered: nothing, the operands, or the sums too.
+    double-buffered: nothing, the operands, or the sums too. So many equal `units` each take a
+    tile at once, and those tiles lie side by side `across` the rows or the columns.
     """
 
     rows: int
@@ -47,6 +38,8 @@ class Tiling:
     outer: str = "n"
     held: bool = False
     ahead: int = 2
+    units: int = 1
+    across: str = "n"
 
     def site(self, part: Part) -> Site:
         """The loop in which a part is made."""
@@ -66,101 +59,10 @@ class Tiling:
         return self.ahead > 0 and self.site(part) == "step" and fetches
 
 
-@lru_cache(maxsize=1024)
-def best_tilings(pipeline: Pipeline) -> list[Tiling]:
-    """Some that fit the memories, fastest first. Each form climbs from the smallest tile."""
-    sizes = [_sizes(pipeline, letter) for letter in "mnk"]
-    known: dict[Tiling, float] = {}
-
-    def cost(form: Tiling, point: tuple[int, ...]) -> float:
-        if not all(0 <= n < len(own) for n, own in zip(point, sizes, strict=True)):
-            return math.inf
-        rows, columns, depth = map(operator.getitem, sizes, point)
-        tiling = Tiling(rows, columns, depth, form.outer, form.held, form.ahead)
-        if tiling not in known:
-            model = Model(pipeline, tiling)
-            known[tiling] = model.cost() if model.fits() else math.inf
-        return known[tiling]
-
-    def climb(form: Tiling) -> None:
-        point: tuple[int, ...] = (0, 0, 0)
-        key = cache(partial(cost, form))
-        for moves in (_GROWTHS, _TRADES):
-            while True:
-                near = (tuple(map(operator.add, point, move)) for move in moves)
-                best = min(point, *near, key=key)
-                if best == point:
-                    break
-                point = best
-
-    multiplies = any(part.role == "product" for part in pipeline.parts)
-    forms = [Tiling(1, 1, 1, *form) for form in product("nm", (False, True)[: 1 + multiplies])]
-    for form in forms:
-        climb(form)
-    first = min(known, key=known.__getitem__)
-    for form in forms if math.isinf(known[first]) else [first]:
-        for ahead in (1, 0):
-            climb(replace(form, ahead=ahead))
-    return sorted((tiling for tiling in known if known[tiling] < math.inf), key=known.__getitem__)
-
-
-def opened_tiling(writer: Writer, symid: str, pipeline: Pipeline, tiling: Tiling) -> Tiling:
-    """With what was picked for the stage that stores the pipeline's result."""
-
-    def options() -> Options:
-        multiplies = any(part.role == "product" for part in pipeline.parts)
-        return {
-            "rows": ("kernel", _sizes(pipeline, "m")),
-            "columns": ("kernel", _sizes(pipeline, "n")),
-            "depth": ("kernel", _sizes(pipeline, "k")),
-            "outer": ("kernel", ("n", "m")),
-            "held": ("kernel", (False, multiplies)),
-            "ahead": ("instruction", (0, 1, 2)),
-        }
-
-    def forecast(own: Tiling) -> Forecast | None:
-        model = Model(pipeline, own)
-        if not model.fits():
-            return None
-        return Forecast(model.cycles(), model.energy() or 1.0, model.on_chip_bytes())
-
-    return writer.opened(symid, "device tiles", tiling, options, forecast)
-
-
-def plain_tiling(pipeline: Pipeline) -> Tiling | None:
-    """One block at a time, and no second buffers. Where an instruction's size is no fixed block,
-    the tile is the most that one takes, with as many rows as fit."""
-    extents, unit = dict(pipeline.extents), pipeline.unit
-    most = {
-        c: extents[c]
-        if unit is None
-        else 1
-        if unit.most[inner] > 1
-        else min(unit.most[c], extents[c])
-        for c, inner in INSIDE.items()
-    }
-
-    def overflows(rows: int) -> bool:
-        return not Model(pipeline, Tiling(rows, most["n"], most["k"], "m", ahead=0)).fits()
-
-    while overflows(1) and most["n"] * most["k"] > 1:
-        wider = max("nk", key=most.__getitem__)
-        most[wider] = math.ceil(most[wider] / 2)
-    rows = bisect_left(range(1, most["m"] + 1), True, key=overflows)
-    return Tiling(rows, most["n"], most["k"], "m", ahead=0) if rows else None
-
-
-def _sizes(pipeline: Pipeline, letter: str) -> list[int]:
-    """Each about half as large again as the last, and as even as the extent allows."""
-    extent, unit, grain = dict(pipeline.extents)[letter], pipeline.unit, 1
-    if unit is not None and unit.most[INSIDE[letter]] == 1 and unit.most[letter] <= _COARSEST:
-        grain = unit.most[letter]
-    count = math.ceil(extent / grain)
-    rough = {size << n for n in range(count.bit_length() + 1) for size in (1, 3)}
-    sizes = {math.ceil(count / math.ceil(count / size)) for size in rough}
-    sizes |= {size for size in range(1, 17) if count % size == 0}
-    finer = (grain >> n for n in range(1, grain.bit_length()))
-    return sorted({min(size, extent) for size in (*finer, *(size * grain for size in sizes))})
+def twins(pipeline: Pipeline) -> tuple[Twin, ...]:
+    """The units that could make its tiles."""
+    array = pipeline.array
+    return (Twin("", {}),) if array is None else twins_of(pipeline.machine.device, array)
 
 
 class _Role:
@@ -182,33 +84,48 @@ class _Role:
 
 class _Form:
     """The roles of a pipeline's parts. Each memory holds its `fixed` ones all the time, and one
-    of its groups of `passing` ones: only the parts of the tail share bytes."""
+    of its groups of `passing` ones: only the parts of the tail share bytes.
 
-    def __init__(self, roles: list[_Role]) -> None:
-        self.roles = roles
+    Units make each part for themselves, unless it is `shared`. Those in `private` memories do not
+    take each other's room."""
+
+    def __init__(self, roles: list[_Role], tiling: Tiling, private: set[str]) -> None:
+        self.roles, self.private = roles, private
+        self.shared: list[bool] = []
+        for part in (role.part for role in roles):
+            same = tiling.across not in part.order and part.memory not in (None, *private)
+            self.shared.append(same and all(self.shared[n] for n in part.sources))
+        copies = [
+            1 if shared or role.part.memory in private else tiling.units
+            for role, shared in zip(roles, self.shared, strict=True)
+        ]
         self.fixed: dict[str, list[int]] = defaultdict(list)
         self.passing: dict[str, list[list[int]]] = defaultdict(list)
         lives: dict[str, dict[int, int]] = defaultdict(dict)
         for n, role in enumerate(roles):
             if (memory := role.part.memory) is None or memory == DRAM:
                 continue
-            self.fixed[memory] += [] if role.part.role == "tail" else [n] * (1 + role.doubled)
+            self.fixed[memory] += [n] * (copies[n] << role.doubled) * (role.part.role != "tail")
             if role.part.role == "tail":
                 lives[memory][n] = max(k for k, r in enumerate(roles) if n in r.part.sources)
         for memory, ends in lives.items():
-            self.passing[memory] = [[n for n in ends if n <= now <= ends[n]] for now in ends]
+            groups = ([n for n in ends if n <= now <= ends[n]] for now in ends)
+            self.passing[memory] = [[n for n in own for _ in range(copies[n])] for own in groups]
 
 
 @lru_cache(maxsize=256)
-def _forms(pipeline: Pipeline) -> Callable[[str, bool, int], _Form]:
+def _forms(pipeline: Pipeline) -> Callable[[str, bool, int, int, str], _Form]:
     role = cache(partial(_Role, pipeline))
 
     @cache
-    def form(outer: str, held: bool, ahead: int) -> _Form:
-        tiling = Tiling(1, 1, 1, outer, held, ahead)
+    def form(outer: str, held: bool, ahead: int, units: int, across: str) -> _Form:
+        tiling = Tiling(1, 1, 1, outer, held, ahead, units, across)
+        private = {memory for twin in twins(pipeline)[:units] for memory in twin.memories}
         sites = ("step" if p.role == "product" else tiling.site(p) for p in pipeline.parts)
         pairs = zip(pipeline.parts, sites, strict=True)
-        return _Form([role(p, s, tiling.is_doubled(p, pipeline)) for p, s in pairs])
+        return _Form(
+            [role(p, s, tiling.is_doubled(p, pipeline)) for p, s in pairs], tiling, private
+        )
 
     return form
 
@@ -221,7 +138,12 @@ class Model:
         self.whole = dict(pipeline.extents)
         self.tile = self.whole | {"m": tiling.rows, "n": tiling.columns, "k": tiling.depth, TAP: 1}
         self.counts = {c: math.ceil(self.whole[c] / self.tile[c]) for c in ("m", "n", "k", TAP)}
-        self._form = _forms(pipeline)(tiling.outer, tiling.held, tiling.ahead)
+        self.units = min(tiling.units, count := self.counts[tiling.across])
+        self.rounds = self.counts | {tiling.across: math.ceil(count / self.units)}
+        self.occupied = count / (self.rounds[tiling.across] * self.units)
+        """In a round, each of the `units` has one tile. The last may leave some without."""
+        form = tiling.outer, tiling.held, tiling.ahead, tiling.units, tiling.across
+        self._form = _forms(pipeline)(*form)
         sizes = tiling.rows, tiling.columns, tiling.depth, None
         self._keys = [role.key(sizes) for role in self._form.roles]
 
@@ -237,10 +159,11 @@ class Model:
         return all(size <= memories[name].size for name, size in self.needs().items())
 
     def on_chip_bytes(self) -> int:
-        return sum(self.needs().values())
+        units, private = self.tiling.units, self._form.private
+        return sum(size * (units if name in private else 1) for name, size in self.needs().items())
 
     def needs(self) -> dict[str, int]:
-        """Bytes by memory."""
+        """Bytes by memory, and of those that units have for themselves, in the first's."""
         form, sizes = self._form, []
         for role, key in zip(form.roles, self._keys, strict=True):
             if (size := role.bytes.get(key)) is None:
@@ -289,16 +212,17 @@ class Model:
 
     @cached_property
     def work(self) -> list[tuple[_Role, Calls, int, float]]:
-        """Each part, its calls, how often they are made, and the share of that left by edges."""
-        counts, found = self.counts, []
-        tiles, steps = counts["m"] * counts["n"], counts["k"] * counts[TAP]
+        """Each part, its calls by all units, how often they are made, and the share of that left
+        by edges."""
+        counts, rounds, found = self.counts, self.rounds, []
+        tiles, steps = rounds["m"] * rounds["n"], counts["k"] * counts[TAP]
         repeats = {
             "step": tiles * steps,
             "tile": tiles,
-            "outer": counts[self.tiling.outer],
+            "outer": rounds[self.tiling.outer],
             "root": 1,
         }
-        for role, key in zip(self._form.roles, self._keys, strict=True):
+        for role, key, shared in zip(self._form.roles, self._keys, self._form.shared, strict=True):
             if (known := role.work.get(key)) is None:
                 share = math.prod(
                     self.whole[c] / (counts[c] * self.tile[c])
@@ -306,7 +230,11 @@ class Model:
                     if c in role.part.order or (c == "k" and role.part.role == "product")
                 )
                 known = role.work[key] = self.calls(role), share
-            found.append((role, known[0], repeats[role.site], known[1]))
+            made, share = known
+            if self.units > 1 and not shared:
+                made = Calls(made.count * self.units, made.cycles, made.latency, made.energy)
+                share *= self.occupied
+            found.append((role, made, repeats[role.site], share))
         return found
 
     @cached_property
@@ -327,19 +255,24 @@ class Model:
 
     def cycles(self) -> float:
         """Units overlap, but the host stops issuing while a queue is full."""
-        tiling, counts, vpe = self.tiling, self.counts, self.machine.vpe
+        tiling, counts, vpe = self.tiling, self.rounds, self.machine.vpe
         tiles, steps = counts["m"] * counts["n"], counts["k"] * counts[TAP]
         busy: dict[str, float] = defaultdict(float)
         busy[""] = self.words * vpe.host.issue_cycles
         queued: dict[str, int] = defaultdict(int)
         serial: dict[str, int] = defaultdict(int)
         array = self.pipeline.array
-        step = cover = stall = 0.0
+        step = cover = stall = writes = 0.0
         for role, made, repeats, share in self.work:
-            part, site, unit, cycles = role.part, role.site, role.unit, made.count * made.cycles
+            part, site, unit, count = role.part, role.site, role.unit, made.count
+            if unit.name == array:
+                count, share = math.ceil(count / self.units), share / self.occupied
+            cycles = count * made.cycles
             busy[unit.name] += cycles * repeats * share
             if part.role == "product":
-                step, cover = cycles, min(made.count, unit.queue) * made.cycles
+                step, cover = cycles, min(count, unit.queue) * made.cycles
+            elif part.role == "operand" and unit.name == array:
+                writes += cycles * (site == "step")
             elif site == "step" and role.doubled:
                 before = max(queued[unit.name] - unit.queue, 0)
                 queued[unit.name] += made.count
@@ -349,7 +282,8 @@ class Model:
                 serial[site] += cycles + made.latency
             elif unit.name != array:
                 serial["tail" if site == "tile" else "constants"] += cycles + made.latency
-        waits = (stall + serial["step"] + max(serial["fill"] / 2 - step, 0)) * tiles * steps
+        late = stall + serial["step"] + max(serial["fill"] / 2 - step, 0)
+        waits = max(late - writes, 0) * tiles * steps
         waits += max(serial["tail"] - cover * (tiling.ahead == 2), 0) * tiles
         restarts = counts[tiling.outer] if tiling.held else 1
         waits += (serial["outer"] + serial["fill"] + serial["tail"]) * restarts

@@ -5,7 +5,8 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from opsched.auto.devices.pipelines import Pipeline
-from opsched.auto.devices.tiling import Model, Tiling, best_tilings
+from opsched.auto.devices.tile_search import best_tilings
+from opsched.auto.devices.tiling import Model, Tiling
 from opsched.errors import ScheduleError
 
 _CONSIDERED = 24
