@@ -25,9 +25,10 @@ def free_loops(kernel: Kernel) -> list[For]:
         if len(own) != 1 or not isinstance(stmt := own[0], For | If | Allocate | Produce):
             return found
         if isinstance(stmt, For):
-            if stmt.reduces or stmt.kind != "serial":
+            if stmt.reduces or stmt.kind not in ("serial", "distribute"):
                 return found
-            if stmt.start is ix.ZERO and stmt.stop.is_constant and int(stmt.stop) > 1:
+            counted = stmt.start is ix.ZERO and stmt.stop.is_constant and int(stmt.stop) > 1
+            if counted and stmt.kind == "serial":
                 found.append(stmt)
         body, entered = stmt.body, entered or isinstance(stmt, Produce)
 

@@ -272,3 +272,22 @@ def test_other_sizes_of_a_device(parameters):
     out = mapped(TAILS["rocc8"], convolved(x, 24, 3))
     mod, _ = traced([x], out, vdevice.get("rocc8", **parameters))
     assert placements(mod) == ["device"], mod.blocks()[0].reason
+
+
+def test_equal_arrays_share_the_columns_and_each_weight_is_written_once():
+    x = dsl.placeholder((96, 300), "int8", name="x")
+    sums = product(x, dsl.constant(integers((300, 500), "int8"), name="w"))
+    _, four = traced([x], sums, "cim")
+    _, one = traced([x], sums, vdevice.get("cim", arrays=1))
+    assert all(four.busy[f"array_{n}"] for n in range(4))
+    assert four.device_cycles < 0.4 * one.device_cycles
+    assert four.dram_bytes <= 500 * 300 + 96 * 500 * 4 + 2 * 96 * 300
+
+
+@pytest.mark.slow
+def test_several_vpes_each_use_their_equal_arrays():
+    x = dsl.placeholder((16, 200), "int8", name="x")
+    sums = product(x, dsl.constant(integers((200, 1024), "int8"), name="w"))
+    _, trace = traced([x], sums, vdevice.VDevice("pair", [vdevice.get("cim").vpes[0]] * 2))
+    assert all(busy[f"array_{n}"] for busy in trace.busy_by_vpe.values() for n in range(4))
+    assert len(trace.busy_by_vpe) == 2

@@ -57,9 +57,13 @@ def best_tilings(pipeline: Pipeline) -> list[Tiling]:
     for form in forms:
         climb(form)
     first = min(known, key=known.__getitem__)
-    for form in forms if math.isinf(known[first]) or most > 1 else [first]:
+    for form in forms if math.isinf(known[first]) else [first]:
         for ahead in (1, 0):
             climb(replace(form, ahead=ahead))
+    # Units that work side by side hide each other's copies, and can use the room.
+    for form in forms:
+        if form.units > 1:
+            climb(replace(form, ahead=0))
     return sorted((tiling for tiling in known if known[tiling] < math.inf), key=known.__getitem__)
 
 

@@ -72,7 +72,7 @@ class _Tiler:
             loops = {letter: axes[axis] for letter, axis in loops.items()}
         for letter, size in (("m", tiling.rows), ("n", tiling.columns)):
             outer[letter], loops[letter] = writer.split(symid, loops[letter], size)
-        units = []
+        units: list[Axis] = []
         if tiling.units > 1:
             outer[tiling.across], *units = writer.split(symid, outer[tiling.across], tiling.units)
             writer.apply("distribute", symid, *units)
