@@ -291,3 +291,37 @@ def test_several_vpes_each_use_their_equal_arrays():
     _, trace = traced([x], sums, vdevice.VDevice("pair", [vdevice.get("cim").vpes[0]] * 2))
     assert all(busy[f"array_{n}"] for busy in trace.busy_by_vpe.values() for n in range(4))
     assert len(trace.busy_by_vpe) == 2
+
+
+@pytest.mark.parametrize("batch", [1, pytest.param(dsl.var("batch"), marks=pytest.mark.slow)])
+def test_a_window_s_taps_read_one_copy_that_stays_on_chip(batch):
+    x = dsl.placeholder((batch, 32, 40, 40), "int8", name="x")
+    y = mapped(TAILS["cim"], convolved(x, 8, 3))
+    _, trace = traced([x], y, "cim", sizes=[2])
+    images, (rows, depth) = 1 if isinstance(batch, int) else 2, (42 * 40, 3 * 32)
+    assert trace.dram_bytes < images * 2 * rows * depth
+
+
+@pytest.mark.parametrize("target", ["rocc8", pytest.param("cim", marks=pytest.mark.slow)])
+@pytest.mark.parametrize(
+    ("condition", "placement"),
+    [
+        (lambda i, j, k: k <= i, "device"),
+        pytest.param(lambda i, j, k: k > j, "device", marks=pytest.mark.slow),
+        pytest.param(lambda i, j, k: k < i + j, "host", marks=pytest.mark.slow),
+    ],
+)
+def test_terms_that_are_left_out_become_zeros_in_one_operand(target, condition, placement):
+    a, b = (dsl.placeholder((20, 20), "int8", name=name) for name in "ab")
+    k = dsl.reduce_axis((0, 20), name="k")
+    term = lambda i, j: a[i, k].astype("int32") * b[k, j].astype("int32")
+    y = dsl.compute((20, 20), lambda i, j: dsl.sum(term(i, j), k, where=condition(i, j, k)))
+    assert placements(traced([a, b], y, target)[0]) == [placement]
+
+
+def test_a_condition_that_keeps_the_other_operand_in_range_leaves_the_sum_on_the_host():
+    a, b = dsl.placeholder((9, 20), "int8", name="a"), dsl.placeholder((9, 9), "int8", name="b")
+    k = dsl.reduce_axis((0, 20), name="k")
+    term = lambda i, j: a[i, k].astype("int32") * b[k, j].astype("int32")
+    y = dsl.compute((9, 9), lambda i, j: dsl.sum(term(i, j), k, where=k <= i))
+    assert placements(traced([a, b], y, "rocc8")[0]) == ["host"]

@@ -14,7 +14,7 @@ from opsched.auto.devices.matrix_unit import MatrixUnit
 from opsched.auto.devices.selection import Choice, Selector, operands_of
 from opsched.dsl import dtypes
 from opsched.dsl import index as ix
-from opsched.dsl.arithmetic import TRUE
+from opsched.dsl.arithmetic import TRUE, const, select
 from opsched.dsl.expr import Apply, Array, Checked, Load, Node, loads_in, walk
 from opsched.dsl.facts import Facts
 from opsched.dsl.index import ZERO, Index, Var
@@ -22,6 +22,7 @@ from opsched.dsl.inline import element
 from opsched.dsl.node import Expr
 from opsched.dsl.rewrite import load_rewriter, replacer, substitute
 from opsched.dsl.tensor import Compute, Constant, Definition, Tensor
+from opsched.schedule.domains import in_range, over
 from opsched.vdevice.instruction import DRAM
 
 _Tail = tuple[tuple[Tensor, ...], tuple[Index, ...], Expr]
@@ -110,19 +111,38 @@ class Finder:
 
     def products(self, tensor: Tensor, definition: Definition) -> Iterator[Product]:
         assert definition.combiner is not None
-        if definition.where is not TRUE or not definition.combiner.is_sum:
+        if not definition.combiner.is_sum:
             return
         depth, (start,) = set(definition.reduce_axes), definition.init
         for term in self.spellings(definition.values[0]):
             found = [
                 Product(tensor, definition, unit, left, right, start)
                 for unit in (self.machine.units if _is_plain(term, start) else ())
-                for left, right in _factors(unit, term)
-                if left.vars & depth and right.vars & depth
+                for first, second in _factors(unit, term)
+                if first.vars & depth and second.vars & depth
+                for left, right in self.masked(definition, term, first, second)
             ]
             if found:
                 yield from filter(self.is_fed, found)
                 return
+
+    def masked(
+        self, definition: Definition, term: Expr, left: Expr, right: Expr
+    ) -> Iterator[tuple[Expr, Expr]]:
+        """The factors, one of which is zero for the terms that a sum of integers leaves out."""
+        where, axes = definition.where, (*definition.axes, *definition.reduce_axes)
+        multiplies = isinstance(term, Apply) and term.op == "mul" and dtypes.is_integer(term.dtype)
+        if where is TRUE:
+            yield left, right
+        elif multiplies and _is_plain(where) and {*map(_uncast, term.children)} == {left, right}:
+            facts = over(axes, self.facts)
+            for own, other in ((left, right), (right, left)):
+                if where.vars & {*axes} <= own.vars and all(
+                    in_range(x, facts) for x in loads_in(other)
+                ):
+                    zeroed = select(where, own, const(0, own.dtype))
+                    yield (zeroed, right) if own is left else (left, zeroed)
+                    return
 
     def spellings(self, term: Expr) -> Iterator[Expr]:
         """A term, and then with more and more of its element-wise producers written out."""
@@ -267,6 +287,10 @@ class Finder:
 def _factors(unit: MatrixUnit, term: Expr) -> Iterator[tuple[Expr, Expr]]:
     for parts in operands_of(unit.instruction, unit.instruction.definition.values[0], term):
         yield parts[unit.left.operand], parts[unit.right.operand]
+
+
+def _uncast(value: Expr) -> Expr:
+    return value.args[0] if isinstance(value, Apply) and value.op == "cast" else value
 
 
 def _divides(number: int, extent: Index) -> bool:

@@ -10,6 +10,7 @@ from opsched.auto import access
 from opsched.auto.devices.blocking import TAP, Blocked, Need
 from opsched.auto.devices.machine import Hop, Machine
 from opsched.auto.devices.matrix_unit import MatrixUnit, has_pitch
+from opsched.dsl import index as ix
 from opsched.dsl.tensor import Tensor
 from opsched.vdevice.instruction import DRAM, Instruction
 
@@ -23,7 +24,9 @@ class Part:
     """What an instruction writes to a memory, with these letters, from the parts at `sources`.
 
     It is `whole` if a tile of it is adjacent in all its operands, and `early` if it is the last
-    that can run a tile ahead of its reader. The start of a sum has no `memory` of its own.
+    that can run a tile ahead of its reader. The start of a sum has no `memory` of its own. An
+    operand has the `span` of its matrix in DRAM, in elements, if the next copy could pick tiles
+    out of all that.
     """
 
     role: Role
@@ -34,6 +37,7 @@ class Part:
     sources: tuple[int, ...]
     whole: bool
     early: bool = False
+    span: int = 0
 
 
 @dataclass(frozen=True, slots=True)
@@ -162,6 +166,7 @@ class _Builder:
                 sources,
                 whole,
                 early=role == "operand",
+                span=_span(owner.stage, need, hops) if role == "operand" and at is None else 0,
             )
             at = self.append(part, owner)
         return at
@@ -192,3 +197,11 @@ class _Builder:
             if len(first) == len(second) == 1:
                 return (*first, *second)
         return None
+
+
+def _span(stage: Blocked, need: Need, hops: tuple[Hop, ...]) -> int:
+    picks = len(hops) > 1 and all(has_pitch(hop.instruction.sources[0]) for hop in hops[:2])
+    alone = sum(other.load.source is need.load.source for other in stage.needs) == 1
+    places = zip(need.load.indices, need.load.source.dims, strict=True)
+    size = ix.product(dim for index, dim in places if not index.vars <= set(stage.batch))
+    return int(size) if picks and alone and size.is_constant else 0

@@ -133,7 +133,7 @@ def _choice(attempt: int, pipeline: Pipeline) -> Tiling:
     most = ranked[0].rows * ranked[0].columns >> attempt
     for tiling in ranked:
         even = extents["n"] % tiling.columns == extents["k"] % tiling.depth == 0
-        alone = tiling.units == 1 or attempt < _ATTEMPTS // 2
+        alone = not tiling.kept and (tiling.units == 1 or attempt < _ATTEMPTS // 2)
         if not attempt or (tiling.rows * tiling.columns <= max(most, 1) and even and alone):
             return tiling
     return ranked[-1]

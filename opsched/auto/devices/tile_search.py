@@ -31,9 +31,7 @@ def best_tilings(pipeline: Pipeline) -> list[Tiling]:
         if not all(0 <= n < len(own) for n, own in zip(point, sizes, strict=True)):
             return math.inf
         rows, columns, depth = map(operator.getitem, sizes, point)
-        tiling = Tiling(
-            rows, columns, depth, form.outer, form.held, form.ahead, form.units, form.across
-        )
+        tiling = Tiling(rows, columns, depth, *form.form)
         if tiling not in known:
             model = Model(pipeline, tiling)
             known[tiling] = model.cost() if model.fits() else math.inf
@@ -54,6 +52,8 @@ def best_tilings(pipeline: Pipeline) -> list[Tiling]:
     forms = [Tiling(1, 1, 1, *form) for form in product("nm", (False, True)[: 1 + multiplies])]
     if most > 1:
         forms += [replace(form, units=most, across=c) for form in forms for c in "nm"]
+    if any(part.span for part in pipeline.parts):
+        forms += [replace(form, kept=True) for form in forms if form.outer == "n"]
     for form in forms:
         climb(form)
     first = min(known, key=known.__getitem__)
@@ -79,6 +79,7 @@ def opened_tiling(writer: Writer, symid: str, pipeline: Pipeline, tiling: Tiling
             "depth": ("kernel", _sizes(pipeline, "k")),
             "outer": ("kernel", ("n", "m")),
             "held": ("kernel", (False, multiplies)),
+            "kept": ("kernel", (False, any(part.span for part in pipeline.parts))),
             "units": ("kernel", range(1, most + 1)),
             "across": ("kernel", ("n", "m")[:most]),
             "ahead": ("instruction", (0, 1, 2)),

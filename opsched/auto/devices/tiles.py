@@ -49,6 +49,12 @@ class _Tiler:
             if owner.need is None:
                 symid = reader
                 writer.apply("set_scope", symid, part.memory)
+            elif self.tiling.site(part) == "matrix":
+                assert isinstance(owner.need.load.source, Tensor)
+                whole = writer.schedule.symids[unfenced(owner.need.load.source)]
+                symid = writer.add("cache_read", whole, part.memory, [reader])
+            elif part.sources and self.tiling.site(parts[part.sources[0]]) == "matrix":
+                symid = self.fetched(part, owner, writer[symids[part.sources[0]]].tensors[0])
             elif part.sources:
                 symid = writer.add("cache_read", symids[part.sources[0]], part.memory, [reader])
             else:
@@ -80,6 +86,8 @@ class _Tiler:
         around = [outer.pop(tiling.outer), *outer.values()]
         inside = [loops[letter] for letter in stage.order]
         writer.order(symid, [*units, *around, *inside])
+        for batch in writer[symid].leaves[: -len([*units, *around, *inside])]:
+            self.sites["matrix"] = symid, batch
         self.issue(symid, inside[0], stage.instruction)
         self.sites |= {"outer": (symid, around[0]), "tile": (symid, around[1])}
 
@@ -128,12 +136,16 @@ class _Tiler:
         writer.apply("tensorize", symid, inside[0], stage.instruction.name)
         self.sites["step"] = symid, step
 
-    def fetched(self, part: Part, owner: Owner) -> str:
-        """The first copy of what a stage reads from DRAM, with its axes in the order on chip."""
+    def fetched(self, part: Part, owner: Owner, kept: Tensor | None = None) -> str:
+        """The first tile of what a stage reads from DRAM, or from a copy that is `kept` on chip,
+        with its axes in the order on chip."""
         writer, stage, need = self.writer, owner.stage, owner.need
         assert need is not None
         assert isinstance(need.load.source, Tensor)
-        load, reader = Load(unfenced(need.load.source), need.load.indices), self.id_of(stage)
+        load, reader = (
+            Load(kept or unfenced(need.load.source), need.load.indices),
+            self.id_of(stage),
+        )
         axes = [axis for axis in stage.batch if axis in load.vars]
         axes += [stage.letters[letter] for letter in part.order]
         pitch = has_pitch(part.instruction.sources[0])

@@ -6,7 +6,7 @@ from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cache, cached_property, lru_cache, partial
-from typing import Literal
+from typing import Any, Literal
 
 from opsched.auto.devices.blocking import TAP
 from opsched.auto.devices.machine import Calls, calls, costs
@@ -16,7 +16,7 @@ from opsched.dsl import dtypes
 from opsched.vdevice.instruction import DRAM
 from opsched.vdevice.twins import Twin, twins_of
 
-Site = Literal["step", "tile", "outer", "root"]
+Site = Literal["step", "tile", "outer", "matrix", "root"]
 
 _DRAM_WEIGHT, _ISSUE_WEIGHT = 0.1, 0.1
 """What a cycle of these counts for even where it is hidden, since it still costs energy."""
@@ -29,7 +29,8 @@ class Tiling:
     The `outer` loop, "m" or "n", is over rows or over columns of tiles. If it is `held`, the
     operand that the inner loop does not move stays on chip all that time. `ahead` counts what is
     double-buffered: nothing, the operands, or the sums too. So many equal `units` each take a
-    tile at once, and those tiles lie side by side `across` the rows or the columns.
+    tile at once, and those tiles lie side by side `across` the rows or the columns. An operand
+    that is `kept` comes from DRAM whole, once, and its tiles are copied out of that.
     """
 
     rows: int
@@ -40,11 +41,19 @@ class Tiling:
     ahead: int = 2
     units: int = 1
     across: str = "n"
+    kept: bool = False
+
+    @property
+    def form(self) -> tuple[str, bool, int, int, str, bool]:
+        """The fields after the sizes."""
+        return self.outer, self.held, self.ahead, self.units, self.across, self.kept
 
     def site(self, part: Part) -> Site:
         """The loop in which a part is made."""
         inner = "m" if self.outer == "n" else "n"
         if part.role == "operand":
+            if self.kept and part.span:
+                return "matrix"
             stays = self.held and not part.sources and inner not in part.order
             return "outer" if stays else "step"
         if part.role == "constant" and inner not in part.order:
@@ -78,6 +87,12 @@ class _Role:
         multiplies = pipeline.unit is not None and item is pipeline.unit.instruction
         letters = "mnk" if multiplies or self.pitched else part.order
         self.key = operator.itemgetter(3, *(n for n, c in enumerate("mnk") if c in letters))
+        cut = "" if site == "matrix" else part.order + "k" * (part.role == "product")
+        self.held = part.role == "operand" and site == "outer"
+        written = self.held and self.unit.name == pipeline.array
+        self.cut = [c for c in ("mn" if written else "mnk") if c in cut]
+        """The letters whose edges shorten its time. The depth's does so even for a held load, which
+        favours shallow steps, with which the array starts sooner."""
         self.bytes: dict[object, int] = {}
         self.work: dict[object, tuple[Calls, float]] = {}
 
@@ -94,7 +109,8 @@ class _Form:
         self.shared: list[bool] = []
         for part in (role.part for role in roles):
             same = tiling.across not in part.order and part.memory not in (None, *private)
-            self.shared.append(same and all(self.shared[n] for n in part.sources))
+            same = same and all(self.shared[n] for n in part.sources)
+            self.shared.append(same or tiling.site(part) == "matrix")
         copies = [
             1 if shared or role.part.memory in private else tiling.units
             for role, shared in zip(roles, self.shared, strict=True)
@@ -114,13 +130,13 @@ class _Form:
 
 
 @lru_cache(maxsize=256)
-def _forms(pipeline: Pipeline) -> Callable[[str, bool, int, int, str], _Form]:
+def _forms(pipeline: Pipeline) -> Callable[..., _Form]:
     role = cache(partial(_Role, pipeline))
 
     @cache
-    def form(outer: str, held: bool, ahead: int, units: int, across: str) -> _Form:
-        tiling = Tiling(1, 1, 1, outer, held, ahead, units, across)
-        private = {memory for twin in twins(pipeline)[:units] for memory in twin.memories}
+    def form(*fields: Any) -> _Form:
+        tiling = Tiling(1, 1, 1, *fields)
+        private = {memory for twin in twins(pipeline)[: tiling.units] for memory in twin.memories}
         sites = ("step" if p.role == "product" else tiling.site(p) for p in pipeline.parts)
         pairs = zip(pipeline.parts, sites, strict=True)
         return _Form(
@@ -142,8 +158,7 @@ class Model:
         self.rounds = self.counts | {tiling.across: math.ceil(count / self.units)}
         self.occupied = count / (self.rounds[tiling.across] * self.units)
         """In a round, each of the `units` has one tile. The last may leave some without."""
-        form = tiling.outer, tiling.held, tiling.ahead, tiling.units, tiling.across
-        self._form = _forms(pipeline)(*form)
+        self._form = _forms(pipeline)(*tiling.form)
         sizes = tiling.rows, tiling.columns, tiling.depth, None
         self._keys = [role.key(sizes) for role in self._form.roles]
 
@@ -152,6 +167,8 @@ class Model:
         return self.tile | {"k": self.whole["k"], TAP: self.whole[TAP]} if stays else self.tile
 
     def elements(self, part: Part) -> int:
+        if self.tiling.site(part) == "matrix":
+            return part.span
         return math.prod(map(self.extents(part).__getitem__, part.order))
 
     def fits(self) -> bool:
@@ -187,6 +204,8 @@ class Model:
         item, extents, count = part.instruction, self.extents(part), self.elements(part)
         if (unit := self.pipeline.unit) and item is unit.instruction:
             return self.products(unit, part)
+        if role.site == "matrix":
+            return calls(item, part.dtype, 1, 1, count)
         if not role.pitched:
             rows = 1 if part.whole else extents[part.order.removeprefix(TAP)[0]]
             return calls(item, part.dtype, rows, 1, count // rows)
@@ -220,15 +239,12 @@ class Model:
             "step": tiles * steps,
             "tile": tiles,
             "outer": rounds[self.tiling.outer],
+            "matrix": 1,
             "root": 1,
         }
         for role, key, shared in zip(self._form.roles, self._keys, self._form.shared, strict=True):
             if (known := role.work.get(key)) is None:
-                share = math.prod(
-                    self.whole[c] / (counts[c] * self.tile[c])
-                    for c in "mnk"
-                    if c in role.part.order or (c == "k" and role.part.role == "product")
-                )
+                share = math.prod(self.whole[c] / (counts[c] * self.tile[c]) for c in role.cut)
                 known = role.work[key] = self.calls(role), share
             made, share = known
             if self.units > 1 and not shared:
@@ -243,7 +259,10 @@ class Model:
 
     def energy(self) -> float:
         """In pJ."""
-        spent = sum(made.count * made.energy * n * share for _, made, n, share in self.work)
+        steps, spent = self.counts["k"] * self.tile["k"] / self.whole["k"], 0.0
+        for role, made, n, share in self.work:
+            whole = steps if role.held and "k" in role.cut else 1
+            spent += made.count * made.energy * n * share * whole
         return spent + self.words * self.machine.vpe.host.issue_pj
 
     def cost(self) -> float:
@@ -262,12 +281,15 @@ class Model:
         queued: dict[str, int] = defaultdict(int)
         serial: dict[str, int] = defaultdict(int)
         array = self.pipeline.array
-        step = cover = stall = writes = 0.0
+        step = cover = stall = writes = before_all = 0.0
         for role, made, repeats, share in self.work:
             part, site, unit, count = role.part, role.site, role.unit, made.count
             if unit.name == array:
                 count, share = math.ceil(count / self.units), share / self.occupied
             cycles = count * made.cycles
+            if site == "matrix":
+                before_all += cycles + made.latency
+                continue
             busy[unit.name] += cycles * repeats * share
             if part.role == "product":
                 step, cover = cycles, min(count, unit.queue) * made.cycles
@@ -289,4 +311,4 @@ class Model:
         waits += (serial["outer"] + serial["fill"] + serial["tail"]) * restarts
         if array is None or not step:
             return max(busy.values()) + serial["tail"] * (1 if tiling.ahead == 2 else tiles / 2)
-        return max(busy[array] + waits, *busy.values())
+        return before_all + max(busy[array] + waits, *busy.values())
