@@ -300,6 +300,8 @@ def test_a_window_s_taps_read_one_copy_that_stays_on_chip(batch):
     _, trace = traced([x], y, "cim", sizes=[2])
     images, (rows, depth) = 1 if isinstance(batch, int) else 2, (42 * 40, 3 * 32)
     assert trace.dram_bytes < images * 2 * rows * depth
+    padded, results = 32 * 42 * 42, 8 * 40 * 40
+    assert trace.host_elements == images * (padded + results)
 
 
 @pytest.mark.parametrize("target", ["rocc8", pytest.param("cim", marks=pytest.mark.slow)])

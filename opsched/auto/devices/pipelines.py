@@ -8,10 +8,12 @@ from typing import Literal
 
 from opsched.auto import access
 from opsched.auto.devices.blocking import TAP, Blocked, Need
+from opsched.auto.devices.gathering import Gather, gather_of
 from opsched.auto.devices.machine import Hop, Machine
 from opsched.auto.devices.matrix_unit import MatrixUnit, has_pitch
 from opsched.dsl import index as ix
 from opsched.dsl.tensor import Tensor
+from opsched.schedule.state import Schedule
 from opsched.vdevice.instruction import DRAM, Instruction
 
 Role = Literal["operand", "product", "start", "branch", "tail", "constant"]
@@ -26,7 +28,7 @@ class Part:
     It is `whole` if a tile of it is adjacent in all its operands, and `early` if it is the last
     that can run a tile ahead of its reader. The start of a sum has no `memory` of its own. An
     operand has the `span` of its matrix in DRAM, in elements, if the next copy could pick tiles
-    out of all that.
+    out of all that. The host is then `spared` so many elements, which a copy gathers.
     """
 
     role: Role
@@ -38,6 +40,7 @@ class Part:
     whole: bool
     early: bool = False
     span: int = 0
+    spared: int = 0
 
 
 @dataclass(frozen=True, slots=True)
@@ -64,17 +67,24 @@ class Owner:
 
     stage: Blocked
     need: Need | None = None
+    gather: Gather | None = None
 
 
 def pipeline_of(
-    machine: Machine, root: Blocked, stages: Mapping[Tensor, Blocked], constants: Container[Tensor]
+    machine: Machine,
+    root: Blocked,
+    stages: Mapping[Tensor, Blocked],
+    constants: Container[Tensor],
+    *,
+    inlined: Schedule | None = None,
 ) -> tuple[Pipeline, list[Owner]]:
+    """Copies gather operands only if it gets the block, with the host's stages `inlined`."""
     members = {root}
     for stage in reversed(list(stages.values())):
         if stage in members:
             sources = (stages.get(need.load.source) for need in stage.needs)  # type: ignore[call-overload]
             members.update(source for source in sources if source and source.memory != DRAM)
-    builder = _Builder(machine, root, constants)
+    builder = _Builder(machine, root, constants, inlined)
     for stage in stages.values():
         if stage in members:
             builder.add(stage)
@@ -90,8 +100,14 @@ def pipeline_of(
 
 
 class _Builder:
-    def __init__(self, machine: Machine, root: Blocked, constants: Container[Tensor]) -> None:
-        self.machine, self.root, self.constants = machine, root, constants
+    def __init__(
+        self,
+        machine: Machine,
+        root: Blocked,
+        constants: Container[Tensor],
+        inlined: Schedule | None,
+    ) -> None:
+        self.machine, self.root, self.constants, self.inlined = machine, root, constants, inlined
         self.parts: list[Part] = []
         self.owners: list[Owner] = []
         self.positions: dict[object, int] = {}
@@ -157,6 +173,10 @@ class _Builder:
             packed = role == "operand" and need.load.source in self.constants
             whole = at is not None or packed or ("m" not in order and role != "operand")
             sources = () if at is None else (at,)
+            span = _span(owner.stage, need, hops) if role == "operand" and at is None else 0
+            gather = None
+            if span and self.inlined is not None:
+                gather = gather_of(self.inlined, need.load, {*owner.stage.batch}, self.constants)
             part = Part(
                 role,
                 hop.instruction,
@@ -166,9 +186,10 @@ class _Builder:
                 sources,
                 whole,
                 early=role == "operand",
-                span=_span(owner.stage, need, hops) if role == "operand" and at is None else 0,
+                span=span,
+                spared=gather.spared if gather else 0,
             )
-            at = self.append(part, owner)
+            at = self.append(part, replace(owner, gather=gather))
         return at
 
     def start(self, stage: Blocked, role: Role) -> int | None:

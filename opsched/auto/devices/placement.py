@@ -159,7 +159,7 @@ def with_tilings(
     pipelines, tilings = [], []
     for stage in stages.values():
         if stage.memory == DRAM:
-            pipeline, owners = pipeline_of(machine, stage, stages, known)
+            pipeline, owners = pipeline_of(machine, stage, stages, known, inlined=writer.schedule)
             pipelines.append(pipeline)
             tilings.append(opened_tiling(writer, stage.name, pipeline, choose(pipeline)))
             schedule_pipeline(writer, pipeline, owners, tilings[-1])

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 from opsched.auto import access
 from opsched.auto.devices.blocking import TAP, Blocked
+from opsched.auto.devices.gathering import apply_gather
 from opsched.auto.devices.machine import is_copy
 from opsched.auto.devices.matrices import offset_along
 from opsched.auto.devices.matrix_unit import has_pitch
@@ -49,6 +50,9 @@ class _Tiler:
             if owner.need is None:
                 symid = reader
                 writer.apply("set_scope", symid, part.memory)
+            elif owner.gather and self.tiling.kept:
+                apply_gather(writer, owner.gather, part.memory)
+                symid = owner.gather.stage
             elif self.tiling.site(part) == "matrix":
                 assert isinstance(owner.need.load.source, Tensor)
                 whole = writer.schedule.symids[unfenced(owner.need.load.source)]

@@ -257,13 +257,19 @@ class Model:
     def words(self) -> int:
         return sum([made.count * role.words * times for role, made, times, _ in self.work])
 
+    @property
+    def host_elements(self) -> int:
+        """Those that the host lays out, and that another tiling could spare it."""
+        return 0 if self.tiling.kept else sum([part.spared for part in self.pipeline.parts])
+
     def energy(self) -> float:
         """In pJ."""
         steps, spent = self.counts["k"] * self.tile["k"] / self.whole["k"], 0.0
         for role, made, n, share in self.work:
             whole = steps if role.held and "k" in role.cut else 1
             spent += made.count * made.energy * n * share * whole
-        return spent + self.words * self.machine.vpe.host.issue_pj
+        host = self.machine.vpe.host
+        return spent + self.words * host.issue_pj + self.host_elements * host.element_pj
 
     def cost(self) -> float:
         """What the default has least of."""
@@ -281,7 +287,8 @@ class Model:
         queued: dict[str, int] = defaultdict(int)
         serial: dict[str, int] = defaultdict(int)
         array = self.pipeline.array
-        step = cover = stall = writes = before_all = 0.0
+        step = cover = stall = writes = 0.0
+        before_all = self.host_elements * vpe.host.element_cycles
         for role, made, repeats, share in self.work:
             part, site, unit, count = role.part, role.site, role.unit, made.count
             if unit.name == array:
