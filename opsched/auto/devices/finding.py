@@ -131,15 +131,15 @@ class Finder:
     ) -> Iterator[tuple[Expr, Expr]]:
         """The factors, one of which is zero for the terms that a sum of integers leaves out."""
         where, axes = definition.where, (*definition.axes, *definition.reduce_axes)
-        multiplies = isinstance(term, Apply) and term.op == "mul" and dtypes.is_integer(term.dtype)
+        factors = term.args if isinstance(term, Apply) and term.op == "mul" else ()
+        multiplies = dtypes.is_integer(term.dtype) and {*map(_uncast, factors)} == {left, right}
         if where is TRUE:
             yield left, right
-        elif multiplies and _is_plain(where) and {*map(_uncast, term.children)} == {left, right}:
+        elif multiplies and _is_plain(where):
             facts = over(axes, self.facts)
             for own, other in ((left, right), (right, left)):
-                if where.vars & {*axes} <= own.vars and all(
-                    in_range(x, facts) for x in loads_in(other)
-                ):
+                readable = all(in_range(load, facts) for load in loads_in(other))
+                if readable and where.vars & {*axes} <= own.vars:
                     zeroed = select(where, own, const(0, own.dtype))
                     yield (zeroed, right) if own is left else (left, zeroed)
                     return
