@@ -20,6 +20,8 @@ from opsched.vdevice.tokens import sides
 
 Addresses = tuple[int, ...]
 
+_MATCHES_KEPT = 1 << 16
+
 _MARKS = {hooks.FENCE: FENCE, hooks.HOST_WORK: HOST_WORK, hooks.WAIT: WAIT}
 
 
@@ -41,6 +43,7 @@ class _Form:
     def __init__(self, device: VDevice, instruction: Instruction, decoding: Decoding) -> None:
         self._device, self.instruction, self._decoding = device, instruction, decoding
         self.earlier = list(zip(decoding.words[:-1], decoding.patterns, strict=False))
+        self.registers = [word.register for word, _ in self.earlier if word.register is not None]
         self.inherited = list(decoding.inherited.values())
 
     @cached_property
@@ -97,6 +100,8 @@ class InstructionSet:
         vpe = device.vpes[0]
         self.constants = [(pattern_of(word), word) for word in vpe.constant_words]
         self.token_masks = vpe.token_masks(hardware(device, instructions)) if vpe.sync else {}
+        self._fixed: dict[int, tuple[int, int]] = {}  # the bits that some pattern looks at
+        self._matches: dict[Entry, tuple[list[_Form], AnyWord | None]] = {}
         self.bases: set[Instruction] = set()
         self.translates = device.translates_addresses
         for instruction, decoding in decodings(device, instructions).items():
@@ -105,6 +110,21 @@ class InstructionSet:
             self.bases.update(instruction.keeps[:1] if instruction.keeps else ())
             for word, pattern in form.earlier:
                 self.preparations[word.funct].setdefault(pattern, word)
+            for pattern in decoding.patterns:
+                first, second = self._fixed.get(pattern.funct, (0, 0))
+                self._fixed[pattern.funct] = first | pattern.masks[0], second | pattern.masks[1]
+
+    def matching(self, entry: Entry) -> tuple[list[_Form], AnyWord | None]:
+        """The instructions whose last word this may be, and the earlier word that it may be."""
+        funct, rs1, rs2 = entry
+        first, second = self._fixed.get(funct, (0, 0))
+        if (found := self._matches.get(key := (funct, rs1 & first, rs2 & second))) is None:
+            forms = [form for pattern, form in self.starts.get(funct, ()) if pattern.matches(entry)]
+            words = self.preparations.get(funct, {}).items()
+            found = forms, next((word for pattern, word in words if pattern.matches(entry)), None)
+            if len(self._matches) < _MATCHES_KEPT:
+                self._matches[key] = found
+        return found
 
     def address_bits(self) -> Iterator[tuple[Pattern, tuple[int, ...]]]:
         """For each word of each instruction, the bits that only say where in DRAM operands are."""
@@ -125,8 +145,10 @@ _State = tuple[
     dict[Instruction, tuple[int, ...]],
     dict[tuple[_Form, Addresses, Addresses], Step],
     dict[Entry, tuple[Step, Addresses]],
+    dict[tuple[object, ...], tuple[Step, Addresses]],
 ]
-"""Of one vPE: its registers, its last use of each base, its steps, and those of a single word."""
+"""Of one vPE: its registers, its last use of each base, its steps, those of a single word, and
+those of several words that stay on chip."""
 
 Registers = tuple[
     tuple[tuple[str, Entry], ...],
@@ -151,7 +173,7 @@ class Decoder:
         self._has_tokens = any(s.token_masks for s in (instructions, *instructions.others.values()))
         self._waiting: list[Entry] = []
         self._windows: list[tuple[int, int, int]] = []  # start, stop, and the host's pointer
-        self._vpes: dict[int, _State] = defaultdict(lambda: ({}, {}, {}, {}))
+        self._vpes: dict[int, _State] = defaultdict(lambda: ({}, {}, {}, {}, {}))
         self._switch(0)
         self.words = 0
 
@@ -169,7 +191,8 @@ class Decoder:
 
     def _switch(self, vpe: int) -> None:
         self._vpe, self._set = vpe, self._first.others.get(vpe, self._first)
-        self._registers, self._last, self._steps, self._self_contained = self._vpes[vpe]
+        state = self._vpes[vpe]
+        self._registers, self._last, self._steps, self._self_contained, self._on_chip = state
 
     def _vpe_event(self, entry: Entry) -> None:
         mark, first, second = entry
@@ -224,20 +247,18 @@ class Decoder:
         return WordError(self.words, f"instruction {self.words} ({what}) is illegal: {problem}")
 
     def _word(self, entry: Entry) -> AnyWord | tuple[Step, Addresses]:
-        failure = None
-        for pattern, form in self._set.starts.get(entry[0], ()):
-            if pattern.matches(entry):
-                try:
-                    return self._instruction(form, entry)
-                except IllegalError as problem:
-                    failure = failure or self.illegal(form.instruction.name, problem)
-        for pattern, word in self._set.preparations.get(entry[0], {}).items():
-            if pattern.matches(entry):
-                if word.register is None:
-                    self._waiting.append(entry)
-                else:
-                    self._registers[word.register] = entry
-                return word
+        failure, (forms, earlier) = None, self._set.matching(entry)
+        for form in forms:
+            try:
+                return self._instruction(form, entry)
+            except IllegalError as problem:
+                failure = failure or self.illegal(form.instruction.name, problem)
+        if earlier is not None:
+            if earlier.register is None:
+                self._waiting.append(entry)
+            else:
+                self._registers[earlier.register] = entry
+            return earlier
         for pattern, word in self._set.constants:
             if pattern.matches(entry):
                 return word
@@ -249,6 +270,19 @@ class Decoder:
         )
 
     def _instruction(self, form: _Form, last: Entry) -> tuple[Step, Addresses]:
+        instruction = form.instruction
+        base = instruction.keeps and self._last.get(instruction.keeps[0])
+        key = form, last, base, *self._waiting, None, *map(self._registers.get, form.registers)
+        if (found := self._on_chip.get(key)) is None:
+            found = self._read(form, last)
+            if None not in found[0].places:
+                self._on_chip[key] = found
+        elif instruction in self._set.bases:
+            self._last[instruction] = (*found[1], *found[0].variant.sizes.values())
+        self._waiting.clear()
+        return found
+
+    def _read(self, form: _Form, last: Entry) -> tuple[Step, Addresses]:
         parts: tuple[int, ...] = ()
         waiting = iter(self._waiting)
         for word, pattern in form.earlier:
@@ -283,7 +317,6 @@ class Decoder:
             addresses = tuple(self._on_host(step, n, at) for n, at in enumerate(addresses))
         if not parts and not instruction.keeps and instruction not in self._set.bases:
             self._self_contained[last] = step, addresses
-        self._waiting.clear()
         return step, addresses
 
     def _on_host(self, step: Step, n: int, address: int) -> int:

@@ -1,5 +1,6 @@
 """A timed run: its totals, and what each unit and the host did when."""
 
+from collections import defaultdict
 from collections.abc import Sequence
 from functools import cached_property
 
@@ -7,12 +8,15 @@ import numpy as np
 from numpy.typing import NDArray
 
 from opsched.sim.handshakes import Handshake, by_kind, handshakes
-from opsched.sim.lanes import HOST, Course, Lane
+from opsched.sim.lanes import HOST, Course, Lane, packed
 from opsched.sim.log import PREPARATION, Log
 from opsched.sim.score import Score, score_of
 from opsched.sim.tallies import Tally
-from opsched.sim.timing import Timer
+from opsched.sim.timing import Passage, Timer, Times
 from opsched.vdevice import VDevice
+
+_MOST_EVENTS = 1 << 21
+"""In lanes that have a span for each. A picture of more cannot tell them apart."""
 
 
 class History:
@@ -51,7 +55,18 @@ class History:
         reach = {p: max(p.cycles, int(p.ends.max())) for p in set(timing.passages)}
         placed = enumerate(zip(timing.passages, timing.starts, strict=True))
         positions = [at for at, (p, first) in placed if first <= stop and first + reach[p] >= start]
-        return self.lanes(self.course(positions), self.vpes)
+        if sum(len(timing.passages[at].clock) for at in positions) <= _MOST_EVENTS:
+            return self.lanes(self.course(positions), self.vpes)
+        repeats: dict[tuple[int, Passage], list[int]] = defaultdict(list)
+        for at in positions:
+            repeats[timing.vpes[at], timing.passages[at]].append(at)
+        starts = np.array(timing.starts, np.int64)
+        parts: dict[str, list[tuple[Lane, Times]]] = defaultdict(list)
+        for (vpe, _), own in repeats.items():
+            shifts = starts[own] - starts[own[0]]
+            for lane in self.lanes(self.course(own[:1]), [vpe]):
+                parts[lane.name].append((lane, shifts))
+        return [packed(lane, parts[lane.name]) for lane in self.lanes(self.course([]), self.vpes)]
 
     def title(self, vpe: int, unit: str) -> str:
         """The name of a unit or the host, with its vPE unless only the first is in use."""

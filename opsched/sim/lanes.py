@@ -17,7 +17,7 @@ HOST_LABELS = ("issue", "fence", "host work")
 
 @dataclass(frozen=True, slots=True)
 class Lane:
-    """Spans of time, in order and apart. Each is of an event, and has one of `labels`."""
+    """Spans of time, in order and apart. Each has one of `labels`, and is of an event or -1."""
 
     name: str
     labels: tuple[str, ...]
@@ -71,6 +71,23 @@ class Course:
     def _present(self) -> list[Step]:
         numbers = np.flatnonzero(np.bincount(self.events[self.events >= 0]))
         return [self._steps[number] for number in numbers.tolist()]
+
+
+def packed(empty: Lane, parts: Iterable[tuple[Lane, Times]]) -> Lane:
+    """Short lanes, each repeated so many cycles later, with one span for each of their labels."""
+    labels, kinds, starts, ends = dict.fromkeys(empty.labels), [], [], []
+    for lane, shifts in ((lane, shifts) for lane, shifts in parts if len(lane.ends)):
+        end = shifts + lane.ends[-1]
+        for kind, label in enumerate(lane.labels):
+            if cycles := int((lane.ends - lane.starts)[lane.kinds == kind].sum()):
+                labels[label] = None
+                kinds.append(np.full(len(shifts), list(labels).index(label)))
+                ends.append(end)
+                starts.append(end := end - cycles)
+    order = np.argsort(_joined(starts))
+    names = empty.labels if empty.is_host else tuple(labels)
+    own, first, last = (_joined(arrays)[order] for arrays in (kinds, starts, ends))
+    return Lane(empty.name, names, own, np.full_like(own, -1), first, last)
 
 
 def _joined(arrays: Iterable[NDArray[np.int64]]) -> NDArray[np.int64]:

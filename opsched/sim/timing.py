@@ -4,11 +4,9 @@ Delays depend only on differences of times. So a phrase is timed once for each s
 finds its vPE, and the result is exact wherever both recur.
 """
 
-from bisect import bisect_right
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from itertools import chain
 
 import numpy as np
 from numpy.typing import NDArray
@@ -22,6 +20,9 @@ from opsched.vdevice import VDevice
 from opsched.vdevice.kinds import kinds
 
 Times = NDArray[np.int64]
+
+_AHEAD = 32
+"""Phrases that share a table of segments. Fewer distinct addresses make each step cheaper."""
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -99,7 +100,7 @@ class Timer:
                 time = now + state.backlog.idle
                 if item.event == SWITCH:
                     clocks[current], current = time, item.detail
-                    time, self._interlocks = max(clocks.get(current, 0), released), None
+                    time = max(clocks.get(current, 0), released)
                 elif item.event == SIGNAL:
                     time = signals[item.detail] = time + host.issue_cycles
                 elif item.event == AWAIT and item.detail[0] == EVERY_VPE:
@@ -168,16 +169,15 @@ class Timer:
         return log
 
     def _interlocks_at(self, at: int, vpe: int, state: _State) -> Interlocks:
-        """For the rest of an op-block. Fewer distinct addresses make each step cheaper."""
         if self._interlocks is None or at not in self._interlocks[0]:
-            items, ends = self._score.items, self._score.block_ends
-            n = bisect_right(ends, at)
-            rest = range(at, ends[n] if n < len(ends) else len(items))
-            phrases = {item for item in items[at : rest.stop] if isinstance(item, Phrase)}
-            steps, kind = self._score.steps, self._kinds[vpe]
-            used = {*chain(*(phrase.steps for phrase in phrases), dict(state.backlog.running))}
-            numbers = (n for n in used if self._kinds[steps[n].vpe] == kind)
-            self._interlocks = rest, Interlocks(self._device.vpes[vpe], steps, numbers)
+            numbers, stop = {number for number, _ in state.backlog.running}, at
+            for item in self._score.items[at : at + _AHEAD]:
+                if isinstance(item, Mark):
+                    break
+                numbers.update(item.steps)
+                stop += 1
+            own = Interlocks(self._device.vpes[vpe], self._score.steps, numbers)
+            self._interlocks = range(at, stop), own
         return self._interlocks[1]
 
 

@@ -1,6 +1,7 @@
 """An estimate has exactly the figures of a trace, and needs no values."""
 
 import tracemalloc
+from collections import Counter
 from dataclasses import replace
 
 import boards
@@ -136,6 +137,23 @@ def test_its_pictures_are_those_of_a_trace():
     estimate, trace = mod.estimate(), mod.compile().trace(*inputs)
     for draw in (lambda x: x.timeline(start=900, stop=1500), lambda x: x.roofline()):
         assert draw(estimate).drawing == draw(trace).drawing
+
+
+def test_a_long_timeline_is_packed_and_as_busy(monkeypatch):
+    history = layers(vdevice.get("rocc8", pes=2)).estimate()._history
+    exact = history.lanes_within(0, history.timing.cycles)
+    monkeypatch.setattr("opsched.sim.history._MOST_EVENTS", 0)
+    for full, lane in zip(exact, history.lanes_within(0, history.timing.cycles), strict=True):
+        assert (lane.name, lane.is_host, busy(lane)) == (full.name, full.is_host, busy(full))
+        assert (lane.starts[1:] >= lane.ends[:-1]).all()
+        assert lane.ends.max(initial=0) == full.ends.max(initial=0)
+
+
+def busy(lane):
+    found = Counter()
+    for kind, cycles in zip(lane.kinds, lane.ends - lane.starts, strict=True):
+        found[lane.labels[kind]] += cycles
+    return found
 
 
 def test_it_holds_no_weights_and_no_arrays():

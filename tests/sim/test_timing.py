@@ -30,9 +30,9 @@ QUICK = {
     "latency": lambda: Executable(stationary_case()[0]).trace(X),
     "polls": lambda: Executable(operator_program()).trace(X),
     "gemmini": lambda: written("gemmini"),
-    "tokens": lambda: written("tokens"),
 }
 SLOW = {
+    "tokens": lambda: written("tokens"),
     "cim": lambda: product("cim"),
     "rocc8": lambda: product("rocc8"),
     "a channel for two units": lambda: product(
