@@ -143,4 +143,5 @@ def _placed_like(block: Schedule, sources: Sequence[Schedule]) -> Schedule:
                 f"the op-blocks of {names} have different places",
                 "the same s.place(...) for both, or s.reset()",
             )
-    return replace(block, steps=first.steps, vpe=first.vpe) if first.steps else block
+    placed = replace(block, device=first.device, steps=first.steps, vpe=first.vpe)
+    return placed if first.steps else block

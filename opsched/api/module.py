@@ -5,6 +5,7 @@ from __future__ import annotations
 import copy
 import os
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Self
@@ -28,10 +29,11 @@ from opsched.graph.function import Function, define_function
 from opsched.graph.implementations import implemented
 from opsched.graph.listing import show_graph
 from opsched.graph.naming import did_you_mean
-from opsched.graph.program import build_program
+from opsched.graph.program import build_program, planned_vpes
 from opsched.graph.saving import SavedModule, Sides, write_module
 from opsched.graph.sharing import block_name
 from opsched.lower.plan import Signature
+from opsched.runtime.host import thread_count
 from opsched.schedule.script import script
 from opsched.schedule.state import Schedule, Value
 from opsched.schedule.steps import attempting
@@ -191,11 +193,14 @@ class Module:
         around: str | Tensor | None = None,
         reach: int = 1,
         collapse: bool = True,
+        spread: str | None = "auto",
+        threads: int = 1,
     ) -> Digraph:
         """A picture of all functions' op-blocks, of one's, or of the loops of a symid's block.
 
         `around` a symid, it has that block and those up to `reach` edges before or after it.
-        Without `collapse`, a large function's repeats are all drawn.
+        Without `collapse`, a large function's repeats are all drawn. Each block has the vPEs that
+        `compile` gives it with this `spread` and these `threads`.
         """
         from opsched.viz.tree import draw_blocks, draw_loops, draw_neighbourhood
 
@@ -204,9 +209,10 @@ class Module:
         if symid is not None:
             return draw_loops(self.blocks(funcname)[self._find(funcname, symid)])
         if around is not None:
-            return draw_neighbourhood(self._function(funcname), self._find(funcname, around), reach)
+            shown = self._planned(funcname, spread, threads)
+            return draw_neighbourhood(shown, self._find(funcname, around), reach)
         names = self.functions if funcname is None else [funcname]
-        return draw_blocks([self._function(name) for name in names], collapse=collapse)
+        return draw_blocks([self._planned(n, spread, threads) for n in names], collapse=collapse)
 
     def summary(
         self,
@@ -215,6 +221,8 @@ class Module:
         around: str | Tensor | None = None,
         reach: int = 1,
         collapse: bool = True,
+        spread: str | None = "auto",
+        threads: int = 1,
     ) -> str:
         """What `show_schedule_tree` draws of the op-blocks, as a table with a line for each."""
         from opsched.viz.text import block_table
@@ -222,9 +230,17 @@ class Module:
         names = self.functions if funcname is None and around is None else [self._name(funcname)]
         centre = None if around is None else self._find(funcname, around)
         return "\n\n".join(
-            block_table(self._function(name), around=centre, reach=reach, collapse=collapse)
-            for name in names
+            block_table(function, around=centre, reach=reach, collapse=collapse)
+            for function in (self._planned(name, spread, threads) for name in names)
         )
+
+    def _planned(self, funcname: str | None, spread: str | None, threads: int) -> Function:
+        """A schedule that cannot be lowered yet is still shown, with the vPEs that it may use."""
+        function = self._function(funcname)
+        with suppress(*[ScheduleError] * (spread == "auto")):
+            planned = planned_vpes(function, self.target, spread, thread_count(threads))
+            return replace(function, planned=planned)
+        return function
 
     def script(self) -> str:
         """The Python that gives a module called `mod` the steps of every block of this one."""
@@ -283,21 +299,22 @@ class Module:
         auto: bool = True,
         state: Mapping[str, str] | None = None,
         winograd: bool = True,
-        spread: str | None = "tiles",
+        spread: str | None = "auto",
         tuning: str | os.PathLike[str] | None = None,
     ) -> Executable:
         """Builds every function. Without `auto`, a block with no steps stays as plain loops.
 
         `state` maps each output that the executable keeps to the input that it is in the next call.
         Without `winograd`, automatic schedules compute convolutions as direct sums. `spread` says
-        how several vPEs share the work: "tiles", "barriers", "blocks", "pipeline" or None.
+        how vPEs or threads share the work: "auto", "tiles", "barriers", "blocks", "pipeline", None.
         `tuning` is the store of `opsched.optimize`; see `tuned`.
         """
         own = self if tuning is None else self.tuned(tuning)
         functions = [own._function(name, winograd=winograd) for name in own._functions]
         defined = list(own._functions.values())
+        count = thread_count(threads)
         program, _ = build_program(
-            functions, defined, self.target, auto=auto, state=state, spread=spread
+            functions, defined, self.target, auto=auto, state=state, spread=spread, threads=count
         )
         return Executable(program, threads)
 
@@ -307,7 +324,7 @@ class Module:
         *,
         function: str | None = None,
         auto: bool = True,
-        spread: str | None = "tiles",
+        spread: str | None = "auto",
     ) -> Estimate:
         """The modelled costs that `compile().trace(...)` gives, with no inputs and no values.
 
@@ -329,18 +346,24 @@ class Module:
         threads: int | None = None,
         auto: bool = True,
         winograd: bool = True,
+        spread: str | None = None,
     ) -> Comparison:
         """Compiles and makes one call, comparing each op-block with the reference as it ends.
 
         The reference starts from that block's own inputs, so errors do not add up. Floats may be
         off by `tolerance` times their tensor's largest magnitude; the default depends on the type.
+        With `spread`, blocks run as that plan's tasks, and are compared when the call has ended.
         """
         name = self._name(function)
         defined = self._functions[name]
         now = self._function(name, winograd=winograd)
-        program, (plan,) = build_program([now], [defined], self.target, auto=auto)
+        count, keeps = thread_count(threads), spread is not None
+        program, (plan,) = build_program(
+            [now], [defined], self.target, auto=auto, spread=spread, threads=count, keeps=keeps
+        )
+        at_end = [block.symids for block in self.blocks(name)] if keeps else None
         bound = Executable(program, threads)._function
-        return compare(bound, plan, defined.blocks, inputs, tolerance)
+        return compare(bound, plan, defined.blocks, inputs, tolerance, at_end)
 
     def export_block(
         self,

@@ -283,13 +283,14 @@ class OpSchedule:
         stages: tuple[Tensor, ...] = self._apply("winograd", self._symid(tensor), tile=tile)
         return stages
 
-    def place(self, vpe: int | str | Sequence[int]) -> None:
+    def place(self, vpe: int | str | Sequence[int], *, along: str | None = None) -> None:
         """Runs this op-block on the vPE with that number, or as tasks on those with these numbers.
 
-        With "host", its automatic schedule uses no instruction.
+        `along` is how the tasks divide it: by "batch", "rows" or "channels". On a CPU, vPEs are
+        threads. With "host", its automatic schedule uses no instruction.
         """
         with self._attempting("place", f"the op-block of {block_name(self.initial)}"):
-            self.state = place(self.state, _plain(vpe), self._line or users_line())
+            self.state = place(self.state, _plain(vpe), along, self._line or users_line())
 
     def merge(self, *others: OpSchedule | str | Tensor) -> OpSchedule:
         """Takes other op-blocks into this one, by their handles or any of their tensors.

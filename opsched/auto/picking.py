@@ -12,7 +12,7 @@ from opsched.schedule.state import CHOOSE, PLACE, Pick, Schedule, Step, Value
 def unscheduled(initial: Schedule, now: Schedule) -> Schedule:
     """A block as it was defined, with the place and the picks that it now has."""
     places = tuple(step for step in now.steps if step.primitive == PLACE)
-    return replace(initial, steps=places, vpe=now.vpe, picks=now.picks)
+    return replace(initial, device=now.device, steps=places, vpe=now.vpe, picks=now.picks)
 
 
 def space_of(schedule: Schedule) -> Space:

@@ -11,7 +11,7 @@ from opsched.dsl.tensor import Tensor
 from opsched.emit.indices import c_index
 from opsched.lower import ir
 from opsched.lower.ir import Kernel
-from opsched.lower.plan import ExternCall, FunctionPlan
+from opsched.lower.plan import ExternCall, FunctionPlan, item_bytes, item_of
 from opsched.vdevice import DRAM, Instruction, VDevice
 
 _MAPPING = """
@@ -89,6 +89,10 @@ def windows(
                 size = tensor.bytes
                 if tensor in plan.weights:
                     array, start = "call->weights", as_index(plan.weights[tensor])
+                elif tensor in plan.items:
+                    before = item_bytes(tensor) * item_of(kernel, tensor)
+                    array, start = "call->workspace", plan.place_of(kernel, tensor) - before
+                    size = before + item_bytes(tensor)
                 elif tensor in plan.between:
                     array, start = "call->workspace", plan.between[tensor]
                 else:

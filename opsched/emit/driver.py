@@ -146,6 +146,7 @@ def driver(
     *,
     several_cores: bool = False,
     called: Container[str] | None = None,
+    carries: bool = False,
 ) -> str:
     """C to follow `#include "opsched.h"`.
 
@@ -153,6 +154,7 @@ def driver(
     address of each memory, `opsched_device_begin()`, `opsched_fence()` and
     `OPSCHED_HOST_WORK(elements)`. `several_cores` need state of their own even on a bare board.
     With `called`, it has only the instructions whose names are among those identifiers.
+    If it `carries` riders, it gives them their turn after each instruction.
     """
     names = driver_names(device, instructions)
     sequences = encodings(device, instructions)
@@ -175,7 +177,8 @@ def driver(
         "" if vpe.sync is None else token_functions(vpe, storage, lambda w: _issue(w, str)),
         mapping_function(device, sequences),
         _beginning(vpe, forgets=bool(registers)),
-        *(_function(device, item, sequences[item], names, registers) for item in wanted),
+        "OPSCHED_INTERNAL void opsched_meanwhile(int64_t cycles);" * carries,
+        *(_function(device, item, sequences[item], names, registers, carries) for item in wanted),
         "#pragma GCC diagnostic pop",
     ]
     return "\n\n".join(part.strip("\n") for part in parts if part) + "\n"
@@ -290,6 +293,7 @@ def _function(
     encoding: Sequence[Item],
     names: Mapping[Instruction | Memory, str],
     registers: Sequence[str],
+    carries: bool,
 ) -> str:
     namer = Namer([*names.values(), "rs1", "rs2"])
     own = {var: namer.fresh(var.name) for var in instruction.variables}
@@ -304,8 +308,8 @@ def _function(
     lines = []
     unused = set(own)
     vpe = device.vpes[0]
-    carries = vpe.sync and carries_tokens(instruction)
-    tokens = vpe.token_bits(vpe.unit_of(instruction).name) if carries else 0
+    has_bits = vpe.sync and carries_tokens(instruction)
+    tokens = vpe.token_bits(vpe.unit_of(instruction).name) if has_bits else 0
     last = max(n for n, item in enumerate(encoding) if isinstance(item, AnyWord))
     for n, item in enumerate(encoding):
         if isinstance(item, Fence):
@@ -322,6 +326,7 @@ def _function(
         lines.append(f"if (opsched_changes({changes})) {comment(item.register)}")
         lines.append(f"  {_issue(item, spell)}")
     lines += [_issue(word, str) for word in instruction.epilogue] * (not device.unconstrained)
+    lines += [f"opsched_meanwhile({c_index(instruction.duration, signed)});"] if carries else []
     lines += [f"(void){name};" for var, name in own.items() if var in unused]
     listed = ", ".join(f"{'u' * (var in addresses)}int64_t {name}" for var, name in own.items())
     return _definition(f"{names[instruction]}({listed})", lines)

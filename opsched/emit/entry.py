@@ -3,10 +3,12 @@
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import cache
 
+from msgspec import structs
+
 from opsched.dsl import index as ix
 from opsched.dsl.index import Index, Var
 from opsched.dsl.tensor import CFunction, Extern, Tensor
-from opsched.emit import dma, vpes
+from opsched.emit import dma, phases, riders, vpes
 from opsched.emit.indices import c_index
 from opsched.emit.kernel import block, constants, size_declarations, unused
 from opsched.emit.marks import marks
@@ -16,7 +18,17 @@ from opsched.emit.scalars import bare
 from opsched.emit.text import c_type, comment, out_of_range, string_literal
 from opsched.emit.unit import Unit
 from opsched.lower.ir import Kernel, buffers_written
-from opsched.lower.plan import ExternCall, FunctionPlan, RoutineCall, SizeCheck, Step, tensors_of
+from opsched.lower.plan import (
+    ExternCall,
+    FunctionPlan,
+    RoutineCall,
+    SizeCheck,
+    Step,
+    carriers,
+    item_bytes,
+    item_of,
+    tensors_of,
+)
 
 _PLAN = (
     "const int64_t *input_dims",
@@ -75,11 +87,10 @@ def plan_function(plan: FunctionPlan, symbol: str) -> str:
 
     kernels = [step for step in plan.steps if not isinstance(step, ExternCall)]
     threads = Var("threads", 1)
-    last = max(plan.scratch)
-    needs = {
-        kernel.shared + kernel.per_thread * threads for kernel in kernels if kernel.vpe == last
-    }
-    workspace = plan.scratch[last] + ix.maximum(0, *needs)
+    needs: dict[int, set[Index]] = {max(plan.scratch): set()}
+    for kernel in (k for k in kernels if k.vpe in needs or k.per_thread is not ix.ZERO):
+        needs.setdefault(kernel.vpe, set()).add(kernel.shared + kernel.per_thread * threads)
+    workspace = ix.maximum(0, *(plan.scratch[n] + ix.maximum(0, *own) for n, own in needs.items()))
     given = set(signature.inputs)
     volumes = [tensor.bytes for tensor in signature.symids if tensor not in given]
     namer.taken.discard("threads")
@@ -134,7 +145,7 @@ def run_function(
     A step's call sites count from its number in `first_sites`, if that is not empty.
     On an accelerator, `begin` gives the statement that starts work on a vPE.
     """
-    signature, several = plan.signature, len(plan.scratch) > 1
+    signature, several = plan.signature, begin is not None and len(plan.scratch) > 1
     inner = unit.namer.fresh(f"{symbol}_steps") if several else ""
     own_names = ["call", *vpes.OWN_NAMES * several]
     namer = Namer({*unit.namer.taken, *own_names})
@@ -158,23 +169,45 @@ def run_function(
     def scratch(kernel: Kernel | RoutineCall) -> str:
         return in_workspace(plan.scratch[kernel.vpe])
 
-    def run(n: int, step: Step) -> list[str]:
-        rewordings = [
-            f"if (opsched_reword(&call->error, {out_of_range(a)}, {out_of_range(b)})) return 1;"
+    def pointer(step: Step, tensor: Tensor) -> str:
+        """An item's place stands where it would lie in the whole tensor."""
+        if tensor not in plan.items:
+            return name(tensor)
+        place = in_workspace(plan.place_of(step, tensor))
+        before = text(item_bytes(tensor) * item_of(step, tensor))
+        return f"(void *)((uintptr_t)({place}) - (uintptr_t)({before}))"
+
+    def rewordings(step: Step, leave: str) -> list[str]:
+        return [
+            f"if (opsched_reword(&call->error, {out_of_range(a)}, {out_of_range(b)})) {leave};"
             for a, b in (step.subjects.items() if isinstance(step, RoutineCall) else ())
         ]
-        return [
-            *call(step),
-            *rewordings,
-            *ended[n : n + 1],
-            f"if (opsched_done(call, {n})) return 1;",
-        ]
 
-    def call(step: Step) -> list[str]:
+    def rider(step: Step) -> tuple[Kernel, str, list[str]]:
+        assert isinstance(step, Kernel)
+        return step, str(callees[step.whole]), [pointer(step, t) for t in step.arguments]
+
+    def run(n: int, step: Step) -> list[str]:
+        """What rides with a step starts with it, and so do its uses."""
+        own = plan.company.get(n)
+        along = plan.steps[n + 1 : n + 1 + len(own.slicings)] if own else ()
+        if n in riding:
+            lines = [*(uses(step) if several else ()), riders.finished(riding[n], n)]
+        else:
+            lines = [line for one in (step, *along) if several for line in uses(one)]
+            lines += riders.carried(n, own, [*map(rider, along)], call(step)) if own else call(step)
+        done = f"if (opsched_done(call, {n})) return 1;"
+        return [*lines, *rewordings(step, "return 1"), *ended[n : n + 1], done]
+
+    def on_thread(n: int, passed: Callable[[str], str]) -> list[str]:
+        return [*call(plan.steps[n], passed), *rewordings(plan.steps[n], "return")]
+
+    def call(step: Step, passed: Callable[[str], str] = str) -> list[str]:
         whole, bounds = (step.whole, step.bounds) if isinstance(step, Kernel) else (step, {})
         callee, tensors = callees[whole], tensors_of(step)
         if not isinstance(step, ExternCall):
-            listed = ["call", scratch(step), *map(name, tensors), *addresses[step]]
+            pointers = [scratch(step), *(pointer(step, tensor) for tensor in tensors)]
+            listed = ["call", *map(passed, pointers), *addresses[step]]
             listed += map(str, bounds.values())
             sites = [f"OPSCHED_SITES({first_sites[whole]});"] if first_sites else []
             return [*sites, f"{callee}({', '.join(listed)});"]
@@ -198,11 +231,13 @@ def run_function(
         else:
             assert isinstance(step, ExternCall)
             owner, written, boxes, spans = step.op.name, set(step.op.outputs), {}, []
-        spans += [
-            (Use(owner, title(t), t in written, boxes.get(t, ())), name(t), t.bytes)
-            for t in tensors_of(step)
-            if t not in plan.weights
-        ]
+        for t in (tensor for tensor in tensors_of(step) if tensor not in plan.weights):
+            use = Use(owner, title(t), t in written, boxes.get(t, ()))
+            if t in plan.items:
+                use = structs.replace(use, array=f"{use.array}[{item_of(step, t)}]")
+                spans.append((use, in_workspace(plan.place_of(step, t)), item_bytes(t)))
+            else:
+                spans.append((use, name(t), t.bytes))
         for use, address, size in spans:
             number = unit.uses.setdefault(use, len(unit.uses))
             yield f"OPSCHED_USES({number}, {address}, {text(size)});"
@@ -211,22 +246,25 @@ def run_function(
     arrays |= {name(t): f"{c_type(t.dtype)} *{name(t)}" for t in signature.outputs}
     lines, addresses = dma.windows(plan, name)
     ended: list[str] = []
+    riding = carriers(plan.company)
     if begin:
         begun, ended = marks(plan, symbol, name, text)
         lines.insert(0, begun)
     if begin and not several:
         lines += [*(f"OPSCHED_VPE({n});" for n in plan.scratch if n), *map(begin, plan.scratch)]
     for tensor, offset in plan.weights.items():
-        pointer = f"const {c_type(tensor.dtype)} *"
-        lines.append(f"{pointer}{name(tensor)} = ({pointer})(call->weights + {offset});")
+        kind = f"const {c_type(tensor.dtype)} *"
+        lines.append(f"{kind}{name(tensor)} = ({kind})(call->weights + {offset});")
     for tensor, place in plan.between.items():
-        pointer = f"{c_type(tensor.dtype)} *"
-        lines.append(f"{pointer}{name(tensor)} = ({pointer})({in_workspace(place)});")
+        kind = f"{c_type(tensor.dtype)} *"
+        lines.append(f"{kind}{name(tensor)} = ({kind})({in_workspace(place)});")
     if begin and several:
-        each = [[*uses(step), *run(n, step)] for n, step in enumerate(plan.steps)]
-        lines += vpes.shared_out(plan, each, begin)
-    else:
-        lines += [line for n, step in enumerate(plan.steps) for line in run(n, step)]
+        lines += vpes.shared_out(plan, [run(*step) for step in enumerate(plan.steps)], begin)
+    for phase in () if several else phases.phases_of(plan):
+        if phases.is_shared(plan, phase):
+            lines += phases.side_by_side(plan, phase, symbol, on_thread, unit)
+        else:
+            lines += [line for n in phase for line in run(n, plan.steps[n])]
     lines = [*constants({short: text(offset) for offset, short in offsets.items()}, lines), *lines]
     lines = [*size_declarations(signature.sizes.values(), name, lines), *lines, "return 0;"]
     lines = [*unused([*own_names, *arrays], lines), *lines]

@@ -35,10 +35,12 @@ class KindFile:
         self._main.functions.append(function.partition(" {\n")[0] + ";")
         return function
 
-    def parts(self) -> list[str]:
+    def parts(self, *, carries: bool) -> list[str]:
         functions = self.unit.functions
         called = mentions(functions)
-        own = driver(self.device, self._instructions, several_cores=True, called=called)
+        own = driver(
+            self.device, self._instructions, several_cores=True, called=called, carries=carries
+        )
         return [own, _DECLARATION, _begin(kind_of(self.device)), *functions]
 
 

@@ -16,9 +16,10 @@ from opsched.lower.plan import ExternCall, FunctionPlan, RoutineCall, kernels_of
 def results_of(plan: FunctionPlan) -> list[list[Tensor]]:
     """For each step, the tensors that it makes for later ones or for the caller.
 
-    What several tasks make together counts for the last of them.
+    What several tasks make together counts for the last of them. What is never whole counts
+    for none.
     """
-    seen, results = {*plan.signature.inputs, *plan.weights}, []
+    seen, results = {*plan.signature.inputs, *plan.weights, *plan.items}, []
     latest: dict[ir.Kernel, int] = {}
     for step in plan.steps:
         results.append([tensor for tensor in tensors_of(step) if tensor not in seen])

@@ -10,7 +10,7 @@ from opsched.dsl.printing import show
 from opsched.emit.program import Placement
 from opsched.lower import ir
 from opsched.lower.ir import REGISTER, Body, Buffer, Kernel
-from opsched.lower.plan import ExternCall, FunctionPlan, RoutineCall, tensors_of
+from opsched.lower.plan import ExternCall, FunctionPlan, RoutineCall, item_bytes, tensors_of
 from opsched.vdevice import VDevice
 
 
@@ -72,6 +72,11 @@ def memory_map(
             name, size = symids.get(tensor, tensor.name), _plain(tensor.bytes)
             first, last = users[tensor][0], users[tensor][-1]
             yield Placement(function, "", name, scope, address, size, first, last, 1, False)
+    for tensor, places in plan.items.items():
+        name, size = symids.get(tensor, tensor.name), _plain(item_bytes(tensor))
+        first, last = users[tensor][0], users[tensor][-1]
+        for address in map(_plain, dict.fromkeys(places)):
+            yield Placement(function, "", name, workspace, address, size, first, last, 1, False)
 
 
 def _plain(index: Index) -> int | str:

@@ -16,7 +16,9 @@ from opsched.emit.kinds import KindFile, beginning, main_parts
 from opsched.emit.marks import results_of, steered_blocks
 from opsched.emit.memory_map import memory_map
 from opsched.emit.names import Namer
+from opsched.emit.phases import runner
 from opsched.emit.program import Argument, Callback, Code, Entry, Site
+from opsched.emit.riders import rider_functions, slice_function
 from opsched.emit.routine import Routine, titled
 from opsched.emit.text import c_type, comment
 from opsched.emit.unit import Unit
@@ -25,7 +27,7 @@ from opsched.errors import ScheduleError, ShapeError
 from opsched.lower import ir
 from opsched.lower.ir import Buffer
 from opsched.lower.meaning import meaning_loops
-from opsched.lower.plan import ExternCall, FunctionPlan, RoutineCall, Step, kernels_of
+from opsched.lower.plan import ExternCall, FunctionPlan, RoutineCall, Step, carriers, kernels_of
 from opsched.vdevice import DRAM, CCall, Instruction, VDevice
 from opsched.vdevice.issuing import closure
 from opsched.vdevice.kinds import kind_of, kinds, seen_from
@@ -114,6 +116,8 @@ def emit_module(
 
     callees: dict[Step, str | int] = {call: f.name for call, f in in_c.items()}
     callees |= {call: number for number, call in enumerate(in_python)}
+    rides = (plan.steps[n] for plan in plans for n in carriers(plan.company))
+    riding = dict.fromkeys(kernels_of(rides))
     entries, (first_sites, routine_sites) = [], _sites(plans, routines)
     if device.is_accelerator:  # they call the driver, which has state, so they follow it
         unit.functions += [routine.text for routine in routines]
@@ -129,6 +133,7 @@ def emit_module(
             home = file.unit if file else unit
             text = kernel_function(kernel, name, list(signature.sizes.values()), home)
             home.functions.append(titled(kernel, file.exported(text) if file else text))
+            unit.functions += [slice_function(kernel, name)] if kernel in riding else []
         unit.functions.append(plan_function(plan, symbol))
         unit.functions.append(
             run_function(
@@ -138,7 +143,7 @@ def emit_module(
         inputs, outputs = (
             arguments_of(t, signature.symids) for t in (signature.inputs, signature.outputs)
         )
-        sizes, vpes = tuple(signature.sizes), tuple(plan.scratch)
+        sizes, vpes = tuple(signature.sizes), tuple(plan.scratch) if device.is_accelerator else (0,)
         entry = Entry(signature.name, symbol, inputs, outputs, sizes, vpes, plan.symids)
         if device.is_accelerator:
             results = tuple(arguments_of(made, signature.symids) for made in results_of(plan))
@@ -147,9 +152,10 @@ def emit_module(
 
     if device.is_accelerator:
         several, called = any(len(plan.scratch) > 1 for plan in plans), mentions(unit.functions)
-        own = driver(device, instructions, several_cores=several or bool(others), called=called)
+        cores = several or bool(others) or bool(riding)
+        own = driver(device, instructions, several_cores=cores, called=called, carries=bool(riding))
         preamble += [own, SIGNALS * several, BARRIER * any(plan.barriers for plan in plans)]
-        preamble += main_parts(others) if others else []
+        preamble += [rider_functions([*riding]), *(main_parts(others) if others else ())]
 
     # Routines come before users' C, whose macros their names do not avoid.
     inside = [routine for routine in routines if not routine.apart]
@@ -157,13 +163,16 @@ def emit_module(
     prototypes = "\n".join(routine.prototype for routine in routines if routine.apart)
     early = [] if device.is_accelerator else inside
     texts = dict.fromkeys((*_called(early, device), *(r.text for r in early), *preamble))
-    parts = (prototypes, *texts, *unit.functions)
+    parts = ("" if device.is_accelerator else runner(plans), prototypes, *texts, *unit.functions)
     uses_stack = unit.uses_stack or any(routine.uses_stack for routine in inside)
     files = {"kernels.c": _file(device, typedefs, parts, uses_stack=uses_stack)}
     files.update(routine_file(routine, device) for routine in routines if routine.apart)
     for n, file in others.items():
         files[f"kernels_vpe{n}.c"] = _file(
-            device, file.unit.typedefs, file.parts(), uses_stack=file.unit.uses_stack
+            device,
+            file.unit.typedefs,
+            file.parts(carries=bool(riding)),
+            uses_stack=file.unit.uses_stack,
         )
     buffers = {routine.symbol: routine.buffers for routine in routines}
     for n, text in enumerate(dict.fromkeys(sources.values())):

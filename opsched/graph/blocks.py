@@ -1,10 +1,10 @@
 """What users and pictures are told of an op-block."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Literal
 
 from opsched.auto.devices.placement import offload
-from opsched.graph.function import Block
+from opsched.graph.function import Block, Function
 from opsched.lower.plan import ExternCall, Signature
 from opsched.schedule.vpes import vpes_of
 
@@ -13,13 +13,17 @@ Placement = Literal["host", "device", "extern"]
 
 @dataclass(frozen=True, slots=True, repr=False)
 class OpBlock:
-    """`vpes` are the numbers of those that may run it or its tasks, and `vpe` is the first."""
+    """`vpes` are the numbers of those that may run it or its tasks, and `vpe` is the first.
+
+    `planned` are those to which a plan gave its tasks, where one has been made.
+    """
 
     function: str
     symids: tuple[str, ...]
     schedulable: bool
     content: Block = field(compare=False)
     vpe: int = 0
+    planned: tuple[int, ...] = ()
 
     @property
     def vpes(self) -> tuple[int, ...]:
@@ -28,10 +32,10 @@ class OpBlock:
     @property
     def where(self) -> str:
         """Its vPEs, as text."""
-        first, *others = self.vpes
+        first, *others = vpes = self.planned or self.vpes
         if others and others[-1] - first == len(others):
             return f"vPEs {first}-{others[-1]}"
-        return f"vPE{'s' * bool(others)} {', '.join(map(str, self.vpes))}"
+        return f"vPE{'s' * bool(others)} {', '.join(map(str, vpes))}"
 
     @property
     def placement(self) -> Placement:
@@ -59,6 +63,11 @@ class OpBlock:
     def __repr__(self) -> str:
         names = ("function", "symids", "schedulable", "placement", "vpe")
         return f"OpBlock({', '.join(f'{name}={getattr(self, name)!r}' for name in names)})"
+
+
+def describe_blocks(function: Function) -> list[OpBlock]:
+    blocks = [describe_block(function.signature, block) for block in function.blocks]
+    return [replace(block, planned=function.planned.get(n, ())) for n, block in enumerate(blocks)]
 
 
 def describe_block(signature: Signature, block: Block) -> OpBlock:

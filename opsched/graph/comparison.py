@@ -88,14 +88,24 @@ def compare(
     blocks: Sequence[Block],
     inputs: Sequence[object],
     tolerance: float | None,
+    at_end: Sequence[tuple[str, ...]] | None = None,
 ) -> Comparison:
-    """`blocks` are as they were defined. A `tolerance` replaces those of all float types."""
+    """`blocks` are as they were defined. A `tolerance` replaces those of all float types.
+
+    A plan that keeps its tensors may be compared `at_end`, which has each block's symids.
+    """
     signature = plan.signature
     found: list[BlockComparison] = []
     pending = track("Checking op-blocks", blocks)
 
     def after(n: int, view: View, sizes: Mapping[Var, int]) -> None:
-        block, symids = next(pending), plan.symids[n]
+        if at_end is None:
+            check(plan.symids[n], view, sizes)
+        for symids in at_end if at_end and n + 1 == len(plan.steps) else ():
+            check(symids, view, sizes)
+
+    def check(symids: tuple[str, ...], view: View, sizes: Mapping[Var, int]) -> None:
+        block = next(pending)
         read = {t: view(t) for t in block.inputs if not isinstance(t.op, Constant)}
         differences = [
             _furthest(signature.symids[tensor], view(tensor), expected, tolerance)

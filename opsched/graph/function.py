@@ -48,7 +48,8 @@ class Function:
 
     `graphs` has the graph before any pass and after each. `absorbed` gives, for the symid of a
     tensor that a pass took away, that of the tensor which now holds its elements. `picks` are
-    the values that were given to the graph's choices.
+    the values that were given to the graph's choices. `planned` has, for pictures, the vPEs that a
+    plan gives the block at each position.
     """
 
     signature: Signature
@@ -57,6 +58,7 @@ class Function:
     graphs: Mapping[str, Graph]
     absorbed: Mapping[str, str]
     picks: Mapping[str, Value] = field(default_factory=dict)
+    planned: Mapping[int, tuple[int, ...]] = field(default_factory=dict)
 
 
 def define_function(

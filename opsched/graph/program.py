@@ -2,31 +2,35 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 from msgspec import structs
 
 from opsched.collector import rare_collection
 from opsched.dsl import index as ix
-from opsched.dsl.index import Index, Var
+from opsched.dsl.index import Var
 from opsched.dsl.sizes import Solution
 from opsched.dsl.tensor import CFunction, Tensor
 from opsched.emit.driver import driver_names, own_instructions
 from opsched.emit.module import Symbols, arguments_of, emit_module, instructions_of, routine_file
 from opsched.emit.program import Program
 from opsched.emit.routine import Routine
+from opsched.graph.blocks import describe_block
 from opsched.graph.function import Function
 from opsched.graph.growth import Growing, find_growth
 from opsched.graph.sharing import Candidate, block_name, effective, may_share, share
 from opsched.graph.signature import unique_names
-from opsched.graph.tasks.planning import Order, as_placed, check_way, has_choices, spread_function
-from opsched.graph.waits import waits
+from opsched.graph.tasks.planning import Order, check_way, order_of
+from opsched.graph.tasks.versions import Versions
+from opsched.graph.waits import Ordering
 from opsched.graph.weights import Weights
 from opsched.graph.work import work_of
-from opsched.lower.arena import Claim, pack
+from opsched.graph.workspace import lay_out
+from opsched.lower.appending import Room
 from opsched.lower.hollow import hollow_steps
 from opsched.lower.pipeline import lower
-from opsched.lower.plan import ExternCall, FunctionPlan, RoutineCall, Step, tensors_of
+from opsched.lower.plan import ExternCall, FunctionPlan, RoutineCall, Step, carriers, tensors_of
 from opsched.lower.residents import keeps_residents
 from opsched.runtime.library import Precompiler
 from opsched.runtime.state import checked_state
@@ -43,14 +47,17 @@ def build_program(
     auto: bool,
     state: Mapping[str, str] | None = None,
     spread: str | None = None,
+    threads: int = 1,
     hollow: bool = False,
     packs: bool = True,
+    keeps: bool = False,
 ) -> tuple[Program, list[FunctionPlan]]:
     """`defined` are the same functions before any step was applied to their blocks.
 
-    Unless they are `spread` over vPEs, each step of a plan is one op-block. A `hollow` program
-    only issues its instructions: it has no weights, and computes nothing. Unless it `packs` its
-    weights, a program is only for reading its code.
+    Unless they are `spread` over vPEs, or a CPU's `threads`, each step of a plan is one op-block.
+    A `hollow` program only issues its instructions: it has no weights, and computes nothing. One
+    that `keeps` its tensors still has them all when a call ends. Unless it `packs` its weights, a
+    program is only for reading its code.
     """
     check_way(spread)
     signatures = [function.signature for function in functions]
@@ -73,11 +80,11 @@ def build_program(
         for f in defined
     ]
     growing = [find_growth(function, kept) for function in functions]
-    spreads = [
-        bool(auto and spread and has_choices(function) and not own.rooms)
+    versions = [
+        Versions(function, device, spread, threads, cuts=auto and not own.rooms)
         for function, own in zip(functions, growing, strict=True)
     ]
-    sharing = [n for n, f in enumerate(functions) if not spreads[n] and _has_own_blocks(f)]
+    sharing = [n for n, own in enumerate(versions) if _has_own_blocks(own)]
     now, before = (_candidates(listed, sharing, named, growing) for listed in (functions, defined))
     strict = any(graph.strict for function in defined for graph in function.graphs.values())
     with Precompiler(exact=strict) as compiler:
@@ -89,19 +96,21 @@ def build_program(
         calls, routines = share(
             list(now.values()), list(before.values()), start, auto=auto, hollow=hollow
         )
-        shared = {place: calls[block] for place, block in now.items() if block in calls}
-        steps = [
-            spread_function(f, spread)
-            if spread and spreads[n]
-            else as_placed(f, _steps(f, n, shared, growing[n], auto=auto))
-            for n, f in enumerate(functions)
-        ]
+        steps = []
+        for n, own in enumerate(versions):
+            shared = {k: calls[block] for (m, k), block in now.items() if m == n and block in calls}
+            lowering = partial(_steps, own.function, shared, growing[n].rooms, auto=auto)
+            order = order_of(own, lowering)
+            steps.append(replace(order, places={}) if keeps else order)
+        called = {s.symbol for order in steps for s in order.steps if isinstance(s, RoutineCall)}
+        routines = [routine for routine in routines if routine.symbol in called]
         if hollow:
             steps = [replace(order, steps=hollow_steps(order.steps)) for order in steps]
         used = (tensor for listed in steps for step in listed.steps for tensor in tensors_of(step))
         weights = Weights(used, device.dram_alignment)
+        plan = partial(_plan, weights=weights.offsets, align=device.dram_alignment, keeps=keeps)
         plans = [
-            _plan(_with_sizes(function, own.sizes), listed, weights.offsets, device.dram_alignment)
+            plan(_with_sizes(function, own.sizes), listed)
             for function, listed, own in zip(functions, steps, growing, strict=True)
         ]
         code = structs.replace(
@@ -119,10 +128,11 @@ def build_program(
     return Program(code, packed, callbacks, device, instructions_of(plans)), plans
 
 
-def _has_own_blocks(function: Function) -> bool:
+def _has_own_blocks(versions: Versions) -> bool:
     """Whether no block's C depends on another's: through what stays on chip, or through signals."""
-    blocks = [block for block in function.blocks if isinstance(block, Schedule)]
-    return not any(block.vpe or keeps_residents(block) for block in blocks)
+    blocks = [block for block in versions.function.blocks if isinstance(block, Schedule)]
+    alone = versions.is_fixed and not any(block.vpe or keeps_residents(block) for block in blocks)
+    return alone or not versions.device.is_accelerator
 
 
 def _candidates(
@@ -143,16 +153,16 @@ def _candidates(
 
 def _steps(
     function: Function,
-    n: int,
-    shared: Mapping[tuple[int, int], RoutineCall],
-    growing: Growing,
+    shared: Mapping[int, RoutineCall],
+    rooms: Mapping[Tensor, Room],
+    positions: Sequence[int],
     *,
     auto: bool,
 ) -> list[Step]:
-    """Of the n-th function. Blocks that call no routine are lowered together."""
-    steps = [shared.get((n, k), block) for k, block in enumerate(function.blocks)]
+    """Of the blocks at these positions. Those that call no routine are lowered together."""
+    steps = [shared.get(n, function.blocks[n]) for n in positions]
     settled = [effective(step, auto=auto) for step in steps if isinstance(step, Schedule)]
-    kernels = iter(lower({block_name(block): block for block in settled}, growing.rooms))
+    kernels = iter(lower({block_name(block): block for block in settled}, rooms))
     return [next(kernels) if isinstance(step, Schedule) else step for step in steps]
 
 
@@ -165,47 +175,39 @@ def _with_sizes(function: Function, more: Sequence[Var]) -> Function:
 
 
 def _plan(
-    function: Function, order: Order, weights: Mapping[Tensor, int], align: int
+    function: Function, order: Order, weights: Mapping[Tensor, int], align: int, *, keeps: bool
 ) -> FunctionPlan:
     signature, steps = function.signature, order.steps
-    times: dict[Tensor, list[int]] = {}
-    for n, step in enumerate(steps):
-        for tensor in tensors_of(step):
-            times.setdefault(tensor, []).append(n)
-    own = {tensor: weights[tensor] for tensor in times if tensor in weights}
-    given, results = {*signature.inputs, *own}, {*signature.outputs}
-    made = {tensor: used for tensor, used in times.items() if tensor not in given}
-    passed = {tensor: used for tensor, used in made.items() if tensor not in results}
-    awaited = waits([step.vpe for step in steps], order.sources)
-    between, scratch = _workspace(steps, passed, align)
-    symids = tuple(order.symids)
+    own = {t: weights[t] for step in steps for t in tensors_of(step) if t in weights}
+    vpes = [step.vpe for step in steps]
+    ordering = Ordering(vpes, order.sources, order.barriers, carriers(order.company))
+    outside = {*signature.inputs, *signature.outputs, *own}
+    space = lay_out(order, ordering, outside, align, keeps=keeps)
+    symids = [describe_block(signature, block).symids for block in function.blocks]
     return FunctionPlan(
-        signature, tuple(steps), symids, own, between, scratch, awaited, order.barriers
+        signature,
+        tuple(steps),
+        tuple(symids[n] for n in order.blocks),
+        own,
+        space.between,
+        space.scratch,
+        ordering.waits,
+        order.barriers,
+        order.company,
+        space.items,
     )
 
 
-def _workspace(
-    steps: Sequence[Step], times: Mapping[Tensor, Sequence[int]], align: int
-) -> tuple[dict[Tensor, Index], dict[int, Index]]:
-    """Where each tensor and each vPE's scratch lies. No bytes are reused across vPEs, since that
-    would make one wait for another."""
-    groups: dict[int | None, dict[Tensor, Claim]] = {}
-    for tensor, used in times.items():
-        vpe, *others = {steps[n].vpe for n in used}
-        first, last = (0, len(steps)) if others else (used[0], used[-1])
-        groups.setdefault(None if others else vpe, {})[tensor] = Claim(tensor.bytes, first, last)
-    between: dict[Tensor, Index] = {}
-    scratch, end = {}, ix.ZERO
-    for claims in groups.values():
-        offsets, size = pack(claims, align)
-        between |= {tensor: end + offset for tensor, offset in offsets.items()}
-        end += ix.ceildiv(size, align) * align
-    needs: dict[int, set[Index]] = {}
-    for step in steps:
-        needs.setdefault(step.vpe, set()).add(
-            ix.ZERO if isinstance(step, ExternCall) else step.shared
-        )
-    for vpe in sorted(needs):
-        scratch[vpe] = end
-        end += ix.ceildiv(ix.maximum(0, *needs[vpe]), align) * align
-    return between, scratch
+def planned_vpes(
+    function: Function, device: VDevice, spread: str | None, threads: int
+) -> dict[int, tuple[int, ...]]:
+    """By the position of each block, those that a plan gives its tasks. There may be no choice."""
+    check_way(spread)
+    versions = Versions(function, device, spread, threads, cuts=True)
+    if versions.is_fixed:
+        return {}
+    order = order_of(versions, partial(_steps, function, {}, {}, auto=True))
+    found: dict[int, set[int]] = {}
+    for position, step in zip(order.blocks, order.steps, strict=True):
+        found.setdefault(position, set()).add(step.vpe)
+    return {position: tuple(sorted(vpes)) for position, vpes in found.items()}

@@ -204,4 +204,5 @@ def _call(
         tuple(issued) if device.is_accelerator else (),
         tuple(None if n is None else arguments[n] for n in routine.translated),
         routine.steered,
+        routine.parallel,
     )

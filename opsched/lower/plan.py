@@ -1,14 +1,15 @@
 """A whole function, lowered: how its sizes are found, its kernels, and its buffers' places."""
 
 from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import ClassVar
 
+from opsched.dsl.dtypes import byte_size
 from opsched.dsl.facts import Facts
-from opsched.dsl.index import Index, Var
+from opsched.dsl.index import Index, Var, product
 from opsched.dsl.sizes import Solution
 from opsched.dsl.tensor import Extern, Tensor
-from opsched.lower.ir import Kernel
+from opsched.lower.ir import For, Kernel, statements
 from opsched.vdevice.instruction import Instruction
 
 
@@ -52,7 +53,7 @@ class RoutineCall:
     `renamed` gives this block's name for a stage or a buffer of that one, and `subjects` has what
     its checks say in place of what that one's do. On an accelerator it issues `instructions`, takes
     the device's address of what is `translated`, and is `steered` if its words depend on values.
-    The rest is as in a kernel.
+    It is `parallel` if it has such a loop. The rest is as in a kernel.
     """
 
     symbol: str
@@ -65,10 +66,29 @@ class RoutineCall:
     instructions: tuple[Instruction, ...]
     translated: tuple[Tensor | None, ...]
     steered: bool
-    vpe: ClassVar[int] = 0
+    parallel: bool
+    vpe: int = 0
 
 
 Step = Kernel | RoutineCall | ExternCall
+
+
+@dataclass(frozen=True, slots=True)
+class Slicing:
+    """A host task's loops go by `strides`, which makes `count` slices of about `cycles` each."""
+
+    strides: tuple[int, ...]
+    count: int
+    cycles: int
+
+
+@dataclass(frozen=True, slots=True)
+class Company:
+    """The steps that follow one, and ride with it: its core computes slices of them in order, for
+    `pace` times the cycles of each instruction that it issues."""
+
+    pace: float
+    slicings: tuple[Slicing, ...]
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -76,7 +96,11 @@ class FunctionPlan:
     """Offsets are in bytes. `between` has tensors that pass from step to step, at the start of the
     workspace. `scratch` has, for each vPE in use, where the bytes for its kernels start. `waits`
     has, for each step, the positions of the steps on other vPEs for which it waits, and `symids`
-    those of its op-block. A barrier follows the steps whose positions are in `barriers`."""
+    those of its op-block. A barrier follows the steps whose positions are in `barriers`.
+
+    `company` is by a step's position. A tensor in `items` is never whole: the entries of its first
+    dimension take those places of the workspace in turn.
+    """
 
     signature: Signature
     steps: tuple[Step, ...]
@@ -86,6 +110,33 @@ class FunctionPlan:
     scratch: Mapping[int, Index]
     waits: tuple[tuple[int, ...], ...]
     barriers: frozenset[int] = frozenset()
+    company: Mapping[int, Company] = field(default_factory=dict)
+    items: Mapping[Tensor, tuple[Index, ...]] = field(default_factory=dict)
+
+    def place_of(self, step: Step, tensor: Tensor) -> Index:
+        """Where a step finds its item of a tensor that is in `items`."""
+        return self.items[tensor][item_of(step, tensor) % len(self.items[tensor])]
+
+
+def item_of(step: Step, tensor: Tensor) -> int:
+    """The one entry of a tensor's first dimension that a task uses."""
+    assert isinstance(step, Kernel)
+    return step.boxes[tensor][0][0]
+
+
+def item_bytes(tensor: Tensor) -> Index:
+    return product(tensor.dims[1:]) * byte_size(tensor.dtype)
+
+
+def carriers(company: Mapping[int, Company]) -> dict[int, int]:
+    """For each step that rides, the position of that with which it does."""
+    return {at + 1 + n: at for at, own in company.items() for n in range(len(own.slicings))}
+
+
+def has_threads(step: Step) -> bool:
+    if isinstance(step, Kernel):
+        return any(isinstance(s, For) and s.kind == "parallel" for s in statements(step.body))
+    return isinstance(step, RoutineCall) and step.parallel
 
 
 def kernels_of(steps: Iterable[Step]) -> list[Kernel]:

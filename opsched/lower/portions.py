@@ -25,16 +25,19 @@ def free_loops(kernel: Kernel) -> list[For]:
         if len(own) != 1 or not isinstance(stmt := own[0], For | If | Allocate | Produce):
             return found
         if isinstance(stmt, For):
-            if stmt.reduces or stmt.kind not in ("serial", "distribute"):
+            if stmt.reduces or stmt.kind not in ("serial", "parallel", "distribute"):
                 return found
             counted = stmt.start is ix.ZERO and stmt.stop.is_constant and int(stmt.stop) > 1
-            if counted and stmt.kind == "serial":
+            if counted and stmt.kind != "distribute":
                 found.append(stmt)
         body, entered = stmt.body, entered or isinstance(stmt, Produce)
 
 
 def with_bounds(kernel: Kernel, loops: Collection[For]) -> Kernel:
-    """The start and the stop of each of these loops become `bounds`, in the loops' order."""
+    """The start and the stop of each of these loops become `bounds`, in the loops' order.
+
+    Tasks take the place of threads, so no loop is parallel once any has bounds.
+    """
     ends = {
         loop.var: (
             Size(f"{loop.var.name}.start", 0, int(loop.stop) - 1),
@@ -46,6 +49,8 @@ def with_bounds(kernel: Kernel, loops: Collection[For]) -> Kernel:
     def visit(stmt: Stmt) -> Body:
         if isinstance(stmt, For) and stmt.var in ends:
             stmt = replace(stmt, start=ends[stmt.var][0], stop=ends[stmt.var][1])
+        if isinstance(stmt, For) and stmt.kind == "parallel" and ends:
+            stmt = replace(stmt, kind="serial")
         return (ir.descend(stmt, visit),)
 
     facts = kernel.facts.assume(*(stop - start - 1 for start, stop in ends.values()))

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Sequence
 
 from opsched.dsl.tensor import Constant, Tensor
-from opsched.graph.blocks import OpBlock, describe_block
+from opsched.graph.blocks import OpBlock, describe_blocks
 from opsched.graph.function import Function
 from opsched.lower.plan import ExternCall
 from opsched.schedule.stage import Stage
@@ -99,8 +99,9 @@ class _FunctionCluster:
     def draw(self, positions: Iterable[int]) -> Picture:
         for tensor in self.signature.inputs if self.centre is None else ():
             self.source(tensor)
+        blocks = describe_blocks(self.function)
         for n in positions:
-            self.block(describe_block(self.signature, self.function.blocks[n]), n)
+            self.block(blocks[n], n)
         for (tail, head), carried in self.edges.items():
             if carried:  # a scan's state: reversed, so that the scan is still drawn below its cell
                 note = f"<{span(' earlier rows', FAINT, 9)}>"

@@ -7,12 +7,13 @@ from numbers import Integral
 from opsched.dsl.printing import show
 from opsched.dsl.tensor import CFunction, Constant, Tensor
 from opsched.errors import ScheduleError
-from opsched.graph.blocks import OpBlock, describe_block
+from opsched.graph.blocks import OpBlock, describe_blocks
 from opsched.graph.fingerprint import describe_schedule
 from opsched.graph.function import Function
 from opsched.lower.plan import ExternCall
 from opsched.schedule.stage import Stage
 from opsched.schedule.state import Schedule
+from opsched.schedule.vpes import vpes_of
 from opsched.viz.labels import shown
 from opsched.viz.repeats import Item, Source, collapse
 
@@ -54,8 +55,8 @@ def summarise(function: Function) -> list[Summary]:
     signature, found = function.signature, list[Summary]()
     sources: dict[Tensor, Source] = {t: signature.symids[t] for t in signature.inputs}
     outputs = set(signature.outputs)
-    for position, content in enumerate(function.blocks):
-        block = describe_block(signature, content)
+    for position, block in enumerate(describe_blocks(function)):
+        content = block.content
         made = content.op.outputs if isinstance(content, ExternCall) else tuple(content.producers)
         reads = tuple(sources[tensor] for tensor in content.inputs if tensor in sources)
         weights = tuple(t.op for t in content.inputs if isinstance(t.op, Constant))
@@ -92,7 +93,10 @@ def weight_size(weights: Collection[Constant]) -> str:
 
 
 def has_several_vpes(function: Function) -> bool:
-    return any(isinstance(b, Schedule) and len(b.device.vpes) > 1 for b in function.blocks)
+    """Or on a CPU, whether any block is placed or planned on another thread than the first."""
+    blocks = (block for block in function.blocks if isinstance(block, Schedule))
+    planned = any(vpes != (0,) for vpes in function.planned.values())
+    return planned or any(len(b.device.vpes) > 1 or vpes_of(b) != (0,) for b in blocks)
 
 
 def with_repeats(summaries: Sequence[Summary]) -> tuple[Item, ...]:
@@ -107,7 +111,7 @@ def _key(summary: Summary) -> Hashable:
     else:
         types = [(tensor.dtype, tensor.dims) for tensor in (*content.inputs, *content.op.outputs)]
         work = (repr(content.op.function), repr(types))
-    return work, len(summary.reads), summary.is_output
+    return work, len(summary.reads), summary.is_output, summary.block.planned
 
 
 def neighbourhood(summaries: Sequence[Summary], centre: int, reach: int) -> list[int]:

@@ -13,7 +13,7 @@ from accelerated import integers
 import opsched
 from opsched import dsl, vdevice
 from opsched.api.executable import Executable
-from opsched.graph.waits import waits
+from opsched.graph.waits import Ordering
 
 SHAPE = (64, 32)
 A, B = integers(SHAPE), integers(SHAPE, high=99)
@@ -128,7 +128,7 @@ def test_one_vpe_gives_the_same_c_and_cycles_wherever_it_is():
     ],
 )
 def test_implied_waits_are_dropped(vpes, sources, expected):
-    assert waits(vpes, sources) == expected
+    assert Ordering(vpes, sources).waits == expected
 
 
 def test_host_blocks_of_a_symbolic_size_share_no_workspace():
@@ -167,17 +167,18 @@ def test_a_placement_is_shown_replayed_and_reset():
 
 def unlike():
     (vpe,) = vdevice.get("rocc8").vpes
-    return vdevice.VDevice("mixed", [vpe, replace(vpe, orders_dram=False)])
+    return vdevice.VDevice("mixed", [vpe, replace(vpe, dram=range(1 << 32, 1 << 33))])
 
 
 @pytest.mark.parametrize(
     ("target", "vpe", "message"),
     [
-        (lambda: "cpu", 0, "cpu has no vPEs"),
+        (lambda: "cpu", -1, "the vPEs of cpu are threads"),
+        (lambda: "cpu", "host", "cpu has only a host"),
         (lambda: "rocc8", 1, "rocc8 has only vPE 0, and no vPE 1"),
         (lambda: vdevice.get("rocc8", pes=2), -1, "has vPEs 0 to 1, and no vPE -1"),
         (lambda: vdevice.get("rocc8", pes=2), "1", "no vPE '1'"),
-        (unlike, 1, "differs from vPE 0 in its orders_dram"),
+        (unlike, 1, "sees DRAM at other addresses than vPE 0"),
     ],
 )
 def test_refused_placements(target, vpe, message):

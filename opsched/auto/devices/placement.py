@@ -9,7 +9,12 @@ from weakref import WeakKeyDictionary
 from opsched.auto.devices.machine import machine_of
 from opsched.auto.devices.operators import choose_operators
 from opsched.auto.devices.pipelines import Pipeline, pipeline_of
-from opsched.auto.devices.rewriting import as_matrices, blocked_stages, find_layers
+from opsched.auto.devices.rewriting import (
+    as_matrices,
+    blocked_stages,
+    find_layers,
+    lacking_instructions,
+)
 from opsched.auto.devices.tile_search import best_tilings, opened_tiling, plain_tiling
 from opsched.auto.devices.tiles import schedule_pipeline
 from opsched.auto.devices.tiling import Tiling
@@ -59,6 +64,8 @@ def _offload(schedule: Schedule, line: str, *, plain: bool = False) -> Offload:
         return on_host('place("host") was called')
     if schedule.device.unconstrained:
         return on_host("the device has no instructions of its own")
+    if lacking := lacking_instructions(schedule):
+        return on_host(f"its vPE lacks {', '.join(lacking)}")
     last = schedule.stages[-1].id
     if not Writer(schedule, line).choose(last, "device", "operator", "placement", True):
         return on_host("the host was chosen for it")

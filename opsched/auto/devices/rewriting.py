@@ -74,5 +74,11 @@ def as_matrices(schedule: Schedule, line: str) -> Schedule:
     return only_needed(replace(schedule, symids=symids, steps=(*schedule.steps, step)), stages)
 
 
+def lacking_instructions(schedule: Schedule) -> list[str]:
+    """Of those for which it was laid out, the ones that its vPE does not have."""
+    needed = dict.fromkeys(stage.instruction for stage in blocked_stages(schedule).values())
+    return [item.name for item in needed if item not in schedule.device.instructions.values()]
+
+
 def blocked_stages(schedule: Schedule) -> dict[Tensor, Blocked]:
     return {s.tensors[0]: s.origin for s in schedule.stages if isinstance(s.origin, Blocked)}

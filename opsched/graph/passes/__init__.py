@@ -17,6 +17,7 @@ from opsched.graph.passes.subexpressions import merge_equal_computes
 from opsched.graph.passes.views import inline_views
 from opsched.progress import track
 from opsched.vdevice.device import VDevice
+from opsched.vdevice.kinds import share_layouts
 
 IMPORTED = "import"
 
@@ -43,6 +44,6 @@ def run_passes(graph: Graph, device: VDevice, picks: Mapping[str, object]) -> di
     titles = [title for title in PASSES if picks.get(title, title not in _OPTIONAL)]
     for title in track("Simplifying the graph", titles):
         graph = after[title] = PASSES[title](graph)
-    if device.is_accelerator and not device.unconstrained:
+    if device.is_accelerator and not device.unconstrained and share_layouts(device):
         after["matrices"] = block_matrices(graph, device)
     return after

@@ -3,168 +3,237 @@
 import math
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, replace
-from itertools import chain, product
+from dataclasses import dataclass, field, replace
+from itertools import chain
+from weakref import WeakKeyDictionary
 
+from opsched.auto.devices.blocking import Blocked
 from opsched.auto.devices.pipelines import Pipeline
 from opsched.auto.devices.placement import Offload, offload, with_tilings
-from opsched.auto.devices.rewriting import as_matrices, blocked_stages
-from opsched.auto.devices.tiling import Model, Tiling
+from opsched.auto.devices.rewriting import as_matrices, blocked_stages, lacking_instructions
+from opsched.auto.devices.tiling import Tiling
+from opsched.auto.rules import auto_schedule
 from opsched.dsl import index as ix
-from opsched.dsl.index import Axis, Index, Var
-from opsched.dsl.sizes import value_of
+from opsched.dsl.tensor import Constant, Tensor
 from opsched.errors import ScheduleError
+from opsched.graph.function import Block
 from opsched.graph.sharing import block_name
-from opsched.graph.tasks.grids import best_grid, pieces, shared_tiling
-from opsched.lower.ir import Kernel
+from opsched.graph.tasks.costs import Cost, is_head, points, stage_costs, total
+from opsched.graph.tasks.grids import Ranges, shared_tiling, volume
+from opsched.lower.ir import Box, Call, For, Kernel, statements
 from opsched.lower.nests import build_nests
 from opsched.lower.pipeline import lower_stepwise, settle
+from opsched.lower.plan import ExternCall, Step, tensors_of
 from opsched.lower.portions import Footprints, free_loops, with_bounds
 from opsched.schedule.refusal import refused
 from opsched.schedule.stage import Stage
 from opsched.schedule.state import Schedule
 from opsched.vdevice.instruction import DRAM
 
-_LEAST_CYCLES = 256
-"""A shorter task would spend much of its time on its waits and on its first load."""
-
-_POINTS_PER_CYCLE = 64
-"""A guess, for instructions whose schedule is not the cost model's."""
-
 
 @dataclass(frozen=True, slots=True, eq=False)
 class Operator:
-    """`tasks` share one kernel's body, and each has its estimated `cycles`."""
+    """`step` writes the tensors `made`, and takes the bounds of loops that have these `extents`.
 
-    tasks: Sequence[Kernel]
-    cycles: Sequence[int]
+    `dimensions` says which of its result's is meant by "batch", "rows" and "channels". If it is
+    `plain`, it needs a core and nothing else: no instruction, and no scratch.
+    """
+
+    step: Step
+    made: tuple[Tensor, ...]
+    cost: Cost
+    extents: tuple[int, ...] = ()
+    footprints: Footprints | None = None
+    dimensions: Mapping[str, int] = field(default_factory=dict)
+    plain: bool = False
+    _boxes: dict[Ranges, Mapping[Tensor, Box]] = field(default_factory=dict)
+
+    @property
+    def whole(self) -> Ranges:
+        return tuple((0, extent) for extent in self.extents)
+
+    @property
+    def reads(self) -> list[Tensor]:
+        used = tensors_of(self.step)
+        return [t for t in used if t not in self.made and not isinstance(t.op, Constant)]
+
+    def cost_of(self, ranges: Ranges) -> Cost:
+        return self.cost * (volume(ranges) / math.prod(self.extents))
+
+    def boxes(self, ranges: Ranges) -> Mapping[Tensor, Box]:
+        """A tensor with no box may be touched anywhere."""
+        if self.footprints is None or not isinstance(self.step, Kernel):
+            return {}
+        if ranges not in self._boxes:
+            bounds = dict(zip(self.step.bounds, chain(*ranges), strict=True))
+            self._boxes[ranges] = self.footprints.boxes(bounds)
+        return self._boxes[ranges]
+
+    def loops_along(self, dimension: int) -> list[int]:
+        """Those that move through a dimension of its result."""
+
+        def reach(loop: int, own: tuple[int, int]) -> Box:
+            ranges = (*self.whole[:loop], own, *self.whole[loop + 1 :])
+            return self.boxes(ranges).get(self.made[0], ())[dimension : dimension + 1]
+
+        ends = enumerate(self.extents)
+        return [n for n, end in ends if reach(n, (0, 1)) != reach(n, (end - 1, end))]
+
+    def task(self, ranges: Ranges, vpe: int) -> Step:
+        step = self.step
+        if isinstance(step, ExternCall):
+            return step
+        if self.footprints is None or not isinstance(step, Kernel):
+            return step if step.vpe == vpe else replace(step, vpe=vpe)
+        bounds = dict(zip(step.bounds, chain(*ranges), strict=True))
+        return replace(step, vpe=vpe, bounds=bounds, boxes=self.boxes(ranges), cut_from=step)
 
 
 @dataclass(frozen=True, slots=True)
 class Cutting:
-    """Into at most `parts` tasks. With a `stream`, the only cut is that of a first loop so long.
+    """Products are tiled for so many `parts`, which lie `along` a direction if that is given.
 
     `reserved` are the bytes of each memory that hold other blocks' resident buffers.
     """
 
     parts: int
-    reserved: Mapping[str, int]
-    stream: int = 0
+    along: str | None = None
+    reserved: tuple[tuple[str, int], ...] = ()
 
 
-def operators_of(block: Schedule, cutting: Cutting) -> list[Operator]:
-    """A block stays whole if instructions do not fit its parts."""
+def uncut(
+    block: Block, step: Step, found: Offload | None = None, *, estimated: bool = True
+) -> Operator:
+    """Of a block that was lowered to this step. Its stages give the estimate."""
+    if isinstance(block, ExternCall):
+        return Operator(step, tuple(block.op.outputs), Cost())
+    cost = total(stage_costs(block, found).values()) if estimated else Cost()
+    return Operator(step, _made(block, step), cost)
+
+
+def _made(block: Schedule, step: Step) -> tuple[Tensor, ...]:
+    inputs = set(block.inputs)
+    return tuple(t for t in tensors_of(step) if t not in inputs and not isinstance(t.op, Constant))
+
+
+def whole_operator(block: Schedule, cutting: Cutting) -> Operator:
+    """An accelerator's block in one piece."""
+    found = _scheduled(block)
+    settled = settle(found.schedule)
+    return uncut(settled, _lowered(build_nests(settled, block_name(settled)), cutting), found)
+
+
+_known: WeakKeyDictionary[Schedule, dict[Cutting, list[Operator] | None]] = WeakKeyDictionary()
+
+
+def operators_of(block: Schedule, cutting: Cutting) -> list[Operator] | None:
+    """None if its stages must run together, or if instructions do not fit its parts."""
     for stage in (stage for stage in block.stages if stage.resident_line is not None):
         why = "its op-block is placed on several vPEs"
         raise refused(f"keep {stage.id} resident", stage.resident_line or "", why, "one vPE")
-    if cutting.parts > 1 and not cutting.stream and _has_products(block):
+    known = _known.setdefault(block, {})
+    if cutting not in known:
+        known[cutting] = _operators(block, cutting)
+    return known[cutting]
+
+
+def _operators(block: Schedule, cutting: Cutting) -> list[Operator] | None:
+    if cutting.parts > 1 and _has_products(block):
         with suppress(ScheduleError):
-            if operators := _cut(_retiled(block, cutting.parts), cutting):
+            if operators := _cut(_retiled(block, cutting), cutting):
                 return operators
-    whole = offload(block) if block.is_automatic else Offload(block, "")
-    if cutting.parts > 1 or cutting.stream:
-        with suppress(ScheduleError):
-            if operators := _cut(whole, cutting):
-                return operators
-    settled = settle(whole.schedule)
-    kernel = _lowered(build_nests(settled, block_name(settled)), cutting)
-    return [Operator([kernel], [sum(estimates(settled, whole).values())])]
+    with suppress(ScheduleError):
+        return _cut(_scheduled(block), cutting)
+    return None
+
+
+def _scheduled(block: Schedule) -> Offload:
+    if block.is_automatic and block.device.is_accelerator:
+        return offload(block)
+    return Offload(auto_schedule(block) if block.is_automatic else block, "")
 
 
 def _has_products(block: Schedule) -> bool:
     """Whether the rules tile it for the device. A graph pass's layout shows that at no cost."""
-    if not block.is_automatic or block.is_on_host:
+    if not block.is_automatic or block.is_on_host or not block.device.is_accelerator:
         return False
-    return bool(blocked_stages(block) or offload(block).pipelines)
+    laid_out = blocked_stages(block) and not block.picks and not lacking_instructions(block)
+    return bool(laid_out or offload(block).pipelines)
 
 
-def _retiled(block: Schedule, parts: int) -> Offload:
-    blocked = block if blocked_stages(block) else as_matrices(block, "")
-    batch = min(_points(stage.batch) for stage in blocked_stages(blocked).values())
+def _retiled(block: Schedule, cutting: Cutting) -> Offload:
+    blocked, parts = block if blocked_stages(block) else as_matrices(block, ""), cutting.parts
+    batch = min(points(stage.batch) for stage in blocked_stages(blocked).values())
     crowd = math.ceil(parts / (block.device.interconnect.channels or parts))
+    letters = {None: "mn", "batch": "", "rows": "m", "channels": "n"}[cutting.along]
 
     def choose(pipeline: Pipeline) -> Tiling:
-        return shared_tiling(pipeline, parts // math.gcd(parts, batch), crowd)
+        own = parts if cutting.along else parts // math.gcd(parts, batch)
+        return shared_tiling(pipeline, own, crowd, letters)
 
     return with_tilings(blocked, choose)
 
 
 def _cut(found: Offload, cutting: Cutting) -> list[Operator] | None:
-    """None if its stages must run together."""
     settled = settle(found.schedule)
     if any(
         s.is_scan or s.storage or s.operator or s.layouts or s.store_site for s in settled.stages
     ):
         return None
-    cycles = estimates(settled, found)
-    return [
-        _operator(_alone(settled, head), head, cycles[head.id], cutting)
-        for head in settled.stages
-        if _is_head(head)
-    ]
-
-
-def _is_head(stage: Stage) -> bool:
-    return stage.compute_site is None and stage.scope == DRAM
+    costs, operators = stage_costs(settled, found), []
+    for head in filter(is_head, settled.stages):
+        alone = _alone(settled, head)
+        own = [costs[stage.id] for stage in alone.stages]
+        cost = replace(total(own), serial=costs[head.id].serial)
+        operators.append(_operator(alone, head, cost, cutting))
+    return operators
 
 
 def _alone(settled: Schedule, head: Stage) -> Schedule:
     """A stage, with those that it needs and that are not kept whole in DRAM."""
     needed, own = set(head.reads), [head]
     for stage in reversed(settled.stages):
-        if not _is_head(stage) and not needed.isdisjoint(stage.tensors):
+        if not is_head(stage) and not needed.isdisjoint(stage.tensors):
             needed.update(stage.reads)
             own.append(stage)
     return replace(settled, by_id={s.id: s for s in own[::-1]}, results=frozenset(head.tensors))
 
 
-def _operator(alone: Schedule, head: Stage, cycles: int, cutting: Cutting) -> Operator:
+def _operator(alone: Schedule, head: Stage, cost: Cost, cutting: Cutting) -> Operator:
     nests = build_nests(alone, head.id)
-    loops = free_loops(nests)
-    if cutting.stream:
-        loops = [loop for loop in loops[:1] if int(loop.stop) == cutting.stream]
-        grid = (cutting.stream,) * len(loops)
-    else:
-        parts = max(min(cutting.parts, cycles // _LEAST_CYCLES), 1)
-        grid = best_grid([int(loop.stop) for loop in loops], parts, outermost=bool(head.requests))
-    cuts = {loop: count for loop, count in zip(loops, grid, strict=True) if count > 1}
-    nests = with_bounds(nests, cuts)
-    kernel, footprints = _lowered(nests, cutting), Footprints(nests)
-    volume = math.prod(int(loop.stop) for loop in cuts)
-    tasks, shares = [], []
-    for ends in product(*(pieces(int(loop.stop), count) for loop, count in cuts.items())):
-        bounds = dict(zip(kernel.bounds, chain(*ends), strict=True))
-        tasks.append(
-            replace(kernel, bounds=bounds, boxes=footprints.boxes(bounds), cut_from=kernel)
-        )
-        shares.append(cycles * math.prod(stop - start for start, stop in ends) // volume)
-    return Operator(tasks, shares)
+    loops: Sequence[For] = free_loops(nests)
+    if not alone.device.is_accelerator and not cutting.along:
+        # Where a schedule has threads, only those loops are known to be worth cutting.
+        loops = [loop for loop in loops if loop.kind == "parallel"] or loops[:1]
+    nests = with_bounds(nests, loops)
+    kernel = _lowered(nests, cutting)
+    issues = any(isinstance(stmt, Call) for stmt in statements(kernel.body))
+    return Operator(
+        kernel,
+        _made(alone, kernel),
+        cost,
+        tuple(int(loop.stop) for loop in loops),
+        Footprints(nests),
+        _dimensions(head),
+        plain=not issues and kernel.shared is ix.ZERO,
+    )
+
+
+def _dimensions(head: Stage) -> dict[str, int]:
+    """Axes keep their identity when a layout is permuted, and were made in the written order."""
+    origin = head.origin
+    if isinstance(origin, Blocked) and origin.memory == DRAM:
+        places = {id(axis): n for n, axis in enumerate(origin.axis)}
+        found = {
+            "rows": places[id(origin.letters["m"])],
+            "channels": places[id(origin.letters["n"])],
+        }
+        return found | ({"batch": 0} if origin.batch else {})
+    places = {id(axis): n for n, axis in enumerate(head.definition.axes)}
+    written = [places[id(axis)] for axis in ix.in_order(head.definition.axes)]
+    rows = written[2:3] or written[:1]
+    return dict(zip(("batch", "rows", "channels"), written[:1] + rows + written[1:2], strict=False))
 
 
 def _lowered(nests: Kernel, cutting: Cutting) -> Kernel:
-    return list(lower_stepwise(replace(nests, reserved=cutting.reserved)).values())[-1]
-
-
-def estimates(settled: Schedule, found: Offload | None = None) -> dict[str, int]:
-    """Cycles by stage. A pipeline's all count for the stage that stores its result."""
-    element = settled.device.vpes[0].host.element_cycles
-    cycles = {}
-    for stage in settled.stages:
-        points = _points(stage.roots) + _points(stage.definition.axes) * bool(stage.definition.init)
-        issued = stage.requests or stage.operator
-        cycles[stage.id] = points // _POINTS_PER_CYCLE if issued else points * element
-    if found is not None and found.pipelines:
-        stored = [s for s in blocked_stages(found.schedule).values() if s.memory == DRAM]
-        heads = [stage.id for stage in settled.stages if stage.requests and _is_head(stage)]
-        cycles |= {stage.id: 0 for stage in settled.stages if stage.requests}
-        models = map(Model, found.pipelines, found.tilings)
-        for symid, result, model in zip(heads, stored, models, strict=False):
-            cycles[symid] = int(model.cost()) * _points(result.batch)
-    return cycles
-
-
-def _points(axes: Sequence[Axis]) -> int:
-    """Symbolic sizes are planned as 1, if they can be."""
-    count: Index = ix.product(axis.extent for axis in axes)
-    least: dict[Var, int] = {var: int(min(max(var.low, 1), var.high)) for var in count.vars}
-    return max(value_of(count, least), 1)
+    return list(lower_stepwise(replace(nests, reserved=dict(cutting.reserved))).values())[-1]

@@ -1,45 +1,55 @@
 """A function's steps on several vPEs: its tasks in order, and what each must follow."""
 
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+import math
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import partial
+from itertools import accumulate
 
-from opsched.dsl.tensor import Constant, Tensor
+from opsched.dsl.tensor import Tensor
 from opsched.errors import ScheduleError
-from opsched.graph.blocks import describe_block
-from opsched.graph.function import Block, Function
-from opsched.graph.sharing import block_name, effective
-from opsched.graph.tasks.assignment import Task, balanced_stages, list_schedule, longest_paths
-from opsched.graph.tasks.operators import Cutting, estimates, operators_of
-from opsched.lower.ir import Box, Call, Kernel, statements
-from opsched.lower.pipeline import lower
-from opsched.lower.plan import ExternCall, Step, tensors_of
-from opsched.lower.portions import meet
-from opsched.progress import track
-from opsched.schedule.vpes import vpes_of
-from opsched.vdevice.issuing import closure
+from opsched.graph.function import Function
+from opsched.graph.tasks.assignment import Assignment, Task, Turn, best_assignment, list_schedule
+from opsched.graph.tasks.grids import volume
+from opsched.graph.tasks.pieces import Ledger, Piece, even_grid, local_grid
+from opsched.graph.tasks.shares import Sharer, Version
+from opsched.graph.tasks.stages import count_items, staged, streamed
+from opsched.graph.tasks.threads import in_phases
+from opsched.graph.tasks.versions import Lowering, Versions, loops_to_cut
+from opsched.lower.plan import Company, ExternCall, Slicing, Step, has_threads
+from opsched.schedule.vpes import direction_of, placing
+from opsched.vdevice import VDevice
 
-WAYS = ("tiles", "barriers", "blocks", "pipeline")
+WAYS = ("auto", "tiles", "barriers", "blocks", "pipeline")
+
+_LEAST_CYCLES = 256
+"""A shorter task would spend much of its time on its waits and on its first load."""
+
+_LEAST_ON_CPU = 4096
+
+_GRAINS = 256
+"""Where a vPE gets several tasks of an operator, each is about one in so many of all its work."""
+
+_HOST_ROUNDS, _DEVICE_ROUNDS = (8, 4096), (4, 32768)
+"""At most so many tasks of an operator for each vPE, and if several, of at least so many cycles."""
+
+_SLICE_CYCLES = 512
+"""Of a rider's work between two instructions. The units run dry in a much longer one."""
 
 
 @dataclass(frozen=True, slots=True, eq=False)
 class Order:
-    """For each step, the `symids` of its op-block and the positions of its `sources`. A barrier
-    follows each step whose position is in `barriers`."""
+    """For each step, the position of its op-block in `blocks` and those of its `sources`.
+
+    `barriers` and `company` are as in a plan. A tensor's items take so many `places` in turn.
+    """
 
     steps: Sequence[Step]
-    symids: Sequence[tuple[str, ...]]
+    blocks: Sequence[int]
     sources: Sequence[Sequence[int]]
-    barriers: frozenset[int]
-
-
-@dataclass(frozen=True, slots=True, eq=False)
-class _Group:
-    """The tasks of one operator."""
-
-    steps: Sequence[Step]
-    cycles: Sequence[int]
-    vpes: tuple[int, ...]
-    symids: tuple[str, ...]
+    barriers: frozenset[int] = frozenset()
+    company: Mapping[int, Company] = field(default_factory=dict)
+    places: Mapping[Tensor, int] = field(default_factory=dict)
 
 
 def check_way(way: object) -> None:
@@ -47,130 +57,124 @@ def check_way(way: object) -> None:
         raise ScheduleError(f"spread is one of {', '.join(map(repr, WAYS))} or None, not {way!r}")
 
 
-def has_choices(function: Function) -> bool:
-    return any(len(_vpes(block)) > 1 for block in function.blocks)
-
-
-def _vpes(block: Block) -> tuple[int, ...]:
-    return (block.vpe,) if isinstance(block, ExternCall) else vpes_of(block)
-
-
-def as_placed(function: Function, steps: Sequence[Step]) -> Order:
-    """A step for each op-block, in the function's order."""
-    symids = [describe_block(function.signature, block).symids for block in function.blocks]
-    for step in steps:
-        _able(step, (step.vpe,))
-    groups = [
-        _Group([step], [0], (step.vpe,), own) for step, own in zip(steps, symids, strict=True)
-    ]
-    return Order(steps, symids, _sources(groups, set(function.signature.inputs)), frozenset())
-
-
-def _able(step: Step, vpes: tuple[int, ...]) -> tuple[int, ...]:
-    """Those of the vPEs that have every instruction of the first which a step issues."""
-    if not isinstance(step, Kernel) or len(records := step.device.vpes) < 2:
-        return vpes
-    calls = (stmt for stmt in statements(step.body) if isinstance(stmt, Call))
-    needed = {*closure(call.instruction for call in calls)}.intersection(records[0].instructions)
-    lacking = {n: needed.difference(records[n].instructions) for n in vpes}
-    if able := tuple(n for n in vpes if not lacking[n]):
-        return able
-    names = ", ".join(sorted(item.name for item in lacking[vpes[0]]))
-    raise ScheduleError(
-        f"cannot run the op-block of {step.name} on vPE {vpes[0]}, which lacks {names}\n"
-        '  try: another vPE, or s.place("host") as well'
-    )
-
-
-def spread_function(function: Function, way: str) -> Order:
-    cut = _groups(function, way, _stream(function) if way == "pipeline" else 0)
-    groups = [replace(group, vpes=_able(group.steps[0], group.vpes)) for group in cut]
-    if way == "pipeline":
-        groups = _staged(groups)
-    owners = [n for n, group in enumerate(groups) for _ in group.steps]
-    places = [k for group in groups for k in range(len(group.steps))]
-    steps = [step for group in groups for step in group.steps]
-    sources = _sources(groups, set(function.signature.inputs))
-    tasks = [
-        Task(groups[n].cycles[k], groups[n].vpes, own)
-        for n, k, own in zip(owners, places, sources, strict=True)
-    ]
-    barriers: frozenset[int] = frozenset()
-    if way == "barriers":
-        order = [(n, task.vpes[places[n] % len(task.vpes)]) for n, task in enumerate(tasks)]
-        last = range(len(tasks) - 1) if len({vpe for _, vpe in order}) > 1 else ()
-        barriers = frozenset(n for n in last if not places[n + 1])
-    elif way == "pipeline":
-        order = list_schedule(tasks, [-place for place in places])
+def order_of(versions: Versions, lowering: Lowering) -> Order:
+    function, device, way = versions.function, versions.device, versions.way
+    blocks = versions.of_blocks(lowering)
+    signature, places = function.signature, dict[Tensor, int]()
+    if versions.is_fixed:
+        return _as_placed(blocks)
+    if way == "pipeline" and versions.cuts:
+        items = count_items(signature)
+        ledger, places = streamed(staged(blocks, items), items, signature.outputs)
     else:
-        order = list_schedule(tasks, longest_paths([task.cycles for task in tasks], sources))
-    position = {n: at for at, (n, _) in enumerate(order)}
+        ledger = _cut(function, device, blocks, even=way == "barriers")
+    rides = device.is_accelerator and way in ("auto", "tiles")
+    tasks = list(_tasks(ledger, device, rides=rides))
+    assign: Callable[[Sequence[Task]], Assignment] = partial(
+        _in_order if way == "pipeline" else best_assignment, channels=device.interconnect.channels
+    )
+    phases: list[list[Turn]] | None
+    if way == "barriers":
+        phases = _waves(ledger.pieces)
+    elif device.is_accelerator:
+        phases = [assign(tasks).turns]
+    else:
+        placed = [not isinstance(b, ExternCall) and bool(placing(b)) for b in function.blocks]
+        whole = way in ("blocks", "pipeline")
+        wide = [_is_wide(piece, alone=whole or placed[piece.block]) for piece in ledger.pieces]
+        phases = in_phases(tasks, wide, assign, cautious=way == "auto" and not any(placed))
+    return _as_placed(blocks) if phases is None else _order(ledger, phases, places)
+
+
+def _as_placed(blocks: Sequence[Sequence[Version]]) -> Order:
+    """Of whole blocks: in the function's order, each on the first of its vPEs."""
+    ledger = Ledger()
+    for position, (version,) in enumerate(blocks):
+        ledger.add([Piece(one, one.whole, version.vpes, position) for one in version.operators])
+    return _order(ledger, [[Turn(n, own.vpes[0]) for n, own in enumerate(ledger.pieces)]], {})
+
+
+def _cut(
+    function: Function, device: VDevice, blocks: Sequence[Sequence[Version]], *, even: bool
+) -> Ledger:
+    """If `even`, each vPE gets one task of an operator. Otherwise it gets several of a large one,
+    so that one operator can start while the last has much still to do."""
+    ledger, sharer, wave = Ledger(), Sharer(), 0
+    work = sum(min(sum(one.cost.cycles for one in v.operators) for v in own) for own in blocks)
+    least = _LEAST_CYCLES if device.is_accelerator else _LEAST_ON_CPU
+    for position, (block, versions) in enumerate(zip(function.blocks, blocks, strict=True)):
+        along = None if isinstance(block, ExternCall) else direction_of(block)
+        for portions in sharer.share(versions, along):
+            wave += 1
+            for version, operator, ranges in portions:
+                loops = loops_to_cut(operator, along)
+                portion = Piece(operator, ranges, version.vpes, position, wave, loops)
+                cycles, count = portion.cost.cycles, len(version.vpes)
+                most, shortest = _HOST_ROUNDS if operator.plain else _DEVICE_ROUNDS
+                grain = max(work / count / _GRAINS, shortest * least / _LEAST_CYCLES)
+                rounds = 1 if even or not device.is_accelerator else int(cycles / count / grain)
+                parts = max(min(count * min(max(rounds, 1), most), int(cycles / least)), 1)
+                grid = even_grid(portion, parts) if even else local_grid(portion, parts, ledger)
+                ledger.add(portion.cut(grid))
+    return ledger
+
+
+def _tasks(ledger: Ledger, device: VDevice, *, rides: bool) -> Iterator[Task]:
+    for piece, sources in zip(ledger.pieces, ledger.sources, strict=True):
+        cost, operator = piece.cost, piece.operator
+        traffic = cost.traffic / device.interconnect.channel_bytes
+        roles = rides and cost.serial > 0, rides and operator.plain and bool(operator.extents)
+        yield Task(cost.cycles, piece.vpes, sources, traffic, *roles)
+
+
+def _in_order(tasks: Sequence[Task], channels: int) -> Assignment:
+    return list_schedule(tasks, [-n for n in range(len(tasks))], channels)
+
+
+def _waves(pieces: Sequence[Piece]) -> list[list[Turn]]:
+    waves: dict[int, list[Turn]] = {}
+    taken: dict[tuple[int, tuple[int, ...]], int] = {}
+    for n, piece in enumerate(pieces):
+        count = taken[piece.wave, piece.vpes] = taken.get((piece.wave, piece.vpes), -1) + 1
+        waves.setdefault(piece.wave, []).append(Turn(n, piece.vpes[count % len(piece.vpes)]))
+    return list(waves.values())
+
+
+def _is_wide(piece: Piece, *, alone: bool) -> bool:
+    """Outside code may not expect threads. A block that is to run `alone` does without them."""
+    step = piece.operator.step
+    return isinstance(step, ExternCall) or (has_threads(step) and not alone)
+
+
+def _order(ledger: Ledger, phases: Sequence[Sequence[Turn]], places: Mapping[Tensor, int]) -> Order:
+    """A barrier follows each phase but the last."""
+    turns, pieces = [turn for phase in phases for turn in phase], ledger.pieces
+    listed = [(n, turn.vpe) for turn in turns for n in (turn.task, *turn.riders)]
+    position = {n: at for at, (n, _) in enumerate(listed)}
+    sources = [[position[source] for source in ledger.sources[n]] for n, _ in listed]
+    company = {}
+    for turn in (turn for turn in turns if turn.riders):
+        at, riders = position[turn.task], [pieces[n] for n in turn.riders]
+        pace = sum(rider.cost.cycles for rider in riders) / pieces[turn.task].cost.serial
+        company[at] = Company(pace, tuple(map(_slicing, riders)))
+        sources[at] = sorted({n for own in sources[at : at + len(riders) + 1] for n in own})
+    several = len({vpe for _, vpe in listed}) > 1
+    ends = accumulate(sum(1 + len(turn.riders) for turn in phase) for phase in phases[:-1])
     return Order(
-        [replace(s, vpe=vpe) if isinstance(s := steps[n], Kernel) else s for n, vpe in order],
-        [groups[owners[n]].symids for n, _ in order],
-        [[] if barriers else [position[source] for source in sources[n]] for n, _ in order],
-        barriers,
+        [pieces[n].operator.task(pieces[n].ranges, vpe) for n, vpe in listed],
+        [pieces[n].block for n, _ in listed],
+        sources,
+        frozenset(end - 1 for end in ends if several),
+        company,
+        places,
     )
 
 
-def _groups(function: Function, way: str, stream: int) -> Iterator[_Group]:
-    fixed = {
-        block: effective(block)
-        for block in function.blocks
-        if not isinstance(block, ExternCall) and len(vpes_of(block)) == 1
-    }
-    kernels = dict(zip(fixed, lower({block_name(s): s for s in fixed.values()}), strict=True))
-    reserved: dict[str, int] = {}
-    for memory, size in (item for kernel in kernels.values() for item in kernel.reserved.items()):
-        reserved[memory] = max(reserved.get(memory, 0), size)
-    for block in track("Cutting op-blocks", function.blocks):
-        vpes, symids = _vpes(block), describe_block(function.signature, block).symids
-        if isinstance(block, ExternCall):
-            yield _Group([block], [0], vpes, symids)
-        elif block in fixed:
-            yield _Group([kernels[block]], [sum(estimates(fixed[block]).values())], vpes, symids)
-        else:
-            cutting = Cutting(1 if way == "blocks" else len(vpes), reserved, stream)
-            for operator in operators_of(block, cutting):
-                yield _Group(operator.tasks, operator.cycles, vpes, symids)
-
-
-def _stream(function: Function) -> int:
-    """How many items pass through a pipeline."""
-    signature = function.signature
-    first = signature.inputs[0] if signature.inputs else signature.outputs[0]
-    if not first.dims or not first.dims[0].is_constant or int(first.dims[0]) < 2:
-        raise ScheduleError(
-            f"cannot run {signature.name} as a pipeline: the first dimension of {first!r} counts "
-            'its items, and is no number above 1\n  try: a fixed batch, by shapes={"batch": 64}'
-        )
-    return int(first.dims[0])
-
-
-def _staged(groups: Sequence[_Group]) -> list[_Group]:
-    """Operators that have the same choice of vPEs share them out as stages."""
-    alike: dict[tuple[int, ...], list[_Group]] = {}
-    for group in groups:
-        alike.setdefault(group.vpes, []).append(group)
-    homes: dict[_Group, int] = {}
-    for vpes, own in alike.items():
-        stages = balanced_stages([sum(group.cycles) for group in own], len(vpes))
-        homes |= {group: vpes[stage] for group, stage in zip(own, stages, strict=True)}
-    return [replace(group, vpes=(homes[group],)) for group in groups]
-
-
-def _sources(groups: Sequence[_Group], given: set[Tensor]) -> list[list[int]]:
-    """For each task, those that write an element which it may read."""
-    writers: dict[Tensor, list[tuple[int, Box]]] = {}
-    found: list[list[int]] = []
-    for group in groups:
-        used = [t for t in tensors_of(group.steps[0]) if not isinstance(t.op, Constant)]
-        read = [tensor for tensor in used if tensor in writers]
-        written = [tensor for tensor in used if tensor not in writers and tensor not in given]
-        for step in group.steps:
-            boxes = step.boxes if isinstance(step, Kernel) else {}
-            met = (n for t in read for n, box in writers[t] if meet(box, boxes.get(t, ())))
-            for tensor in written:
-                writers.setdefault(tensor, []).append((len(found), boxes.get(tensor, ())))
-            found.append(sorted(set(met)))
-    return found
+def _slicing(rider: Piece) -> Slicing:
+    points = max(_SLICE_CYCLES * volume(rider.ranges) / max(rider.cost.cycles, 1), 1)
+    strides, count = [], 1
+    for start, stop in reversed(rider.ranges):
+        slices = math.ceil((stop - start) / max(int(points), 1))
+        strides.append(math.ceil((stop - start) / slices))
+        points, count = points / (stop - start), count * math.ceil((stop - start) / strides[-1])
+    return Slicing(tuple(reversed(strides)), count, math.ceil(rider.cost.cycles / count))

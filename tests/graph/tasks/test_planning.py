@@ -8,38 +8,11 @@ from functools import cache
 import msgspec
 import numpy as np
 import pytest
+from spread import check_export, checked_trace, layer, network, on
 
 import opsched
 from opsched import dsl, ops, vdevice
 from opsched.api.executable import Executable
-
-
-def layer(x, channels, window, name):
-    shape = (channels, x.shape[1], window, window)
-    w = dsl.constant(np.random.default_rng(0).integers(-128, 128, shape, np.int8), name=f"{name}_w")
-    sums = ops.conv(x, w, padding=window // 2, out_dtype="int32", name=f"{name}_sums")
-    return dsl.compute(
-        sums.shape, lambda *i: dsl.clip(sums[i] >> 9, -9, 127).astype("int8"), name=name
-    )
-
-
-def network(batch=1, side=14):
-    x = dsl.placeholder((batch, 16, side, side), "int8", name="x")
-    return x, ops.max_pool(layer(layer(x, 32, 1, "a"), 32, 3, "b"), 2, 2, name="y")
-
-
-def on(pes, x, y, device="rocc8", **parameters):
-    target = vdevice.get(device, **parameters)
-    target = vdevice.get(device, pes=pes, **parameters) if device == "rocc8" else target
-    return opsched.Module([x], [y], target=replace(target, vpes=target.vpes[:1] * pes), fuse=True)
-
-
-def checked_trace(exe, x, y, size=2):
-    shape = [n if isinstance(n, int) else size for n in x.shape]
-    data = np.random.default_rng(1).integers(-128, 128, shape).astype(x.dtype)
-    trace = exe.trace(data)
-    np.testing.assert_array_equal([*trace.outputs.values()], dsl.evaluate([y], {"x": data}))
-    return trace
 
 
 @cache
@@ -103,16 +76,6 @@ def test_branches_run_side_by_side():
     assert abs(starts["left"][1] - starts["right"][1]) < 100
 
 
-def test_a_pipeline_keeps_each_operator_on_one_vpe():
-    x = y = dsl.placeholder((16, 16, 6, 6), "int8", name="x")
-    for name in "ab":
-        y = layer(y, 16, 3, name)
-    one = checked_trace(on(1, x, y).compile(), x, y)
-    two = checked_trace(on(2, x, y).compile(spread="pipeline"), x, y)
-    assert {(block.name, block.vpe) for block in two.blocks} == {("a", 0), ("b", 1)}
-    assert one.cycles > 1.6 * two.cycles
-
-
 @pytest.mark.slow
 @pytest.mark.parametrize(
     ("pes", "batch", "side", "parameters"),
@@ -145,36 +108,6 @@ def test_placing_on_several_vpes_is_shown_replayed_and_obeyed():
     assert [block.vpe for block in blocks if block.name == "y"] == [2]
 
 
-def mixed(**fields):
-    device = vdevice.get("rocc8", pes=2)
-    return replace(device, vpes=[device.vpes[0], replace(device.vpes[0], **fields)])
-
-
-def test_a_vpe_with_no_matrix_unit_gets_only_host_work():
-    own = vdevice.get("rocc8", pes=2)
-    kept = [item for item in own.vpes[0].instructions if item.unit != "gemm"]
-    device = replace(own, vpes=[own.vpes[0], replace(own.vpes[0], instructions=kept)])
-    x = dsl.placeholder((1, 16, 6, 6), "int8", name="x")
-    y = layer(x, 16, 3, "y")
-    mod = opsched.Module([x], [y], target=device, fuse=True)
-    trace = checked_trace(mod.compile(), x, y)
-    assert [busy["gemm"] > 0 for busy in trace.busy_by_vpe.values()] == [True, False]
-    mod.get_op_schedule("main", "y").place(1)
-    with pytest.raises(opsched.ScheduleError, match="on vPE 1, which lacks .*gemm"):
-        mod.compile()
-
-
-def test_each_core_has_its_own_costs():
-    x = dsl.placeholder((1000,), "int8", name="x")
-    y = dsl.compute(x.shape, lambda i: x[i] // 3, name="y")
-    device = mixed(host=vdevice.HostCosts(element_cycles=7, element_pj=3))
-    mod = opsched.Module([x], [y], target=device)
-    assert checked_trace(mod.compile(), x, y).cycles == 2000
-    mod.get_op_schedule("main", "y").place(1)
-    trace = checked_trace(mod.compile(), x, y)
-    assert (trace.cycles, trace.device_cycles, trace.energy_pj) == (7000, 0, 3000)
-
-
 def test_plans_that_cannot_run_are_refused():
     mod = on(2, *network())
     with pytest.raises(opsched.ScheduleError, match="spread is one of"):
@@ -185,47 +118,101 @@ def test_plans_that_cannot_run_are_refused():
         mod.get_op_schedule("main", "a").place(range(3))
 
 
-ON_THREADS = """
-#include <pthread.h>
-#include "model.h"
-
-typedef int32_t Run(opsched_call *, int32_t *, const int8_t *, int8_t *);
-typedef struct { Run *run; opsched_call *call; int32_t *signals; const int8_t *x; int8_t *y; } Job;
-
-static void *work(void *given) {
-  Job *job = given;
-  return job->run(job->call, job->signals, job->x, job->y) ? given : 0;
-}
-
-int32_t on_threads(opsched_call *call, const int8_t *x, int8_t *y) {
-  Run *runs[4] = {main_run_vpe0, main_run_vpe1, main_run_vpe2, main_run_vpe3};
-  int32_t signals[4] = {0}, failed = 0;
-  pthread_t threads[4];
-  Job jobs[4];
-  for (int n = 3; n >= 0; n--) {
-    jobs[n] = (Job){runs[n], call, signals, x, y};
-    if (pthread_create(&threads[n], 0, work, &jobs[n])) return 1;
-  }
-  for (int n = 0; n < 4; n++) {
-    void *result;
-    failed |= pthread_join(threads[n], &result) || result;
-  }
-  return failed;
-}
-"""
-
-
 @pytest.mark.parametrize("spread", ["tiles", pytest.param("barriers", marks=pytest.mark.slow)])
 def test_the_export_runs_the_plan_on_threads(spread, tmp_path):
-    exe, x, y = compiled(4, spread)
+    check_export(*compiled(4, spread), tmp_path, on_threads=True)
+
+
+def beside_a_pooling(side=12):
+    """A product and some host work that need nothing of each other."""
+    x = dsl.placeholder((1, 32, side, side), "int8", name="x")
+    left, right = layer(x, 32, 5, "left"), ops.max_pool(x, 3, 1, padding=1, name="right")
+    return x, dsl.compute(x.shape, lambda *i: left[i] ^ dsl.stop_fusion(right)[i], name="y")
+
+
+def test_a_core_computes_while_its_units_do():
+    x, y = beside_a_pooling()
+    mod = on(2, x, y)
+    trace, baseline = checked_trace(mod.compile(), x, y), mod.estimate(spread="barriers")
+    assert trace.host_elements == baseline.host_elements
+    # With no overlap, each of the two vPEs would need its share of both.
+    assert trace.cycles < (2 * trace.host_elements + trace.busy["gemm"]) / 2 < baseline.cycles
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("parameters", [{}, {"sync": "tokens"}, {"device": "gemmini"}])
+def test_riders_in_an_export(parameters, tmp_path):
+    x, y = beside_a_pooling()
+    exe = on(2, x, y, **parameters).compile()
+    assert "opsched_finish(call, &" in exe.source
+    checked_trace(exe, x, y)
+    check_export(exe, x, y, tmp_path, on_threads=True)
+
+
+@pytest.mark.parametrize(
+    ("along", "axis"),
+    [
+        ("rows", 2),
+        pytest.param("batch", 0, marks=pytest.mark.slow),
+        pytest.param("channels", 1, marks=pytest.mark.slow),
+    ],
+)
+def test_the_user_chooses_how_tasks_divide_a_block(along, axis):
+    x = dsl.placeholder((2, 16, 8, 8), "int8", name="x")
+    y = ops.max_pool(layer(x, 16, 1, "a"), 3, 1, padding=1, name="y")
+    mod, fresh = on(2, x, y), on(2, x, y)
+    for name in "ay":
+        mod.get_op_schedule("main", name).place([0, 1], along=along)
+    exec(mod.script(), {"mod": fresh})
+    exe = fresh.compile()
+    checked_trace(exe, x, y)
+    boxes = {use.box for use in exe.program.code.uses if use.array == "y"}
+    assert [n for n in range(4) if len({box[n] for box in boxes}) > 1] == [axis]
+    # The product's result has the dimensions batch, rows, columns and those of a block.
+    boxes = {use.box for use in exe.program.code.uses if use.array == "a" and use.writes}
+    cut = [len({box[n] for box in boxes}) > 1 for n in range(3)]
+    assert cut == [along == own for own in ("batch", "rows", "channels")]
+
+
+def test_directions_that_are_refused():
+    mod = on(2, *network())
+    s = mod.get_op_schedule("main", "y")
+    with pytest.raises(opsched.ScheduleError, match="cannot be cut along 'depth'"):
+        s.place([0, 1], along="depth")
+    with pytest.raises(opsched.ScheduleError, match="1 is one place"):
+        s.place(1, along="rows")
+    s.place([0, 1], along="batch")
+    with pytest.raises(opsched.ScheduleError, match="no outer loop .* runs along its batch"):
+        mod.compile()
+
+
+def test_the_tree_and_the_summary_show_where_tasks_run():
+    x = dsl.placeholder((1, 16, 6, 6), "int8", name="x")
+    ends = [ops.max_pool(x, n, 1, name=name) for n, name in ((3, "left"), (2, "right"))]
+    mod = opsched.Module([x], ends, target=vdevice.get("rocc8", pes=2), fuse=True)
+    for spread in ("blocks", "tiles"):
+        rows = mod.summary(spread=spread).splitlines()[-2:]
+        picture = mod.show_schedule_tree(spread=spread).source
+        tasks = mod.estimate(spread=spread).blocks
+        for row, name in zip(rows, ("left", "right"), strict=True):
+            vpes = {task.vpe for task in tasks if task.name == name}
+            where = f"vPE {min(vpes)}" if len(vpes) == 1 else "vPEs 0-1"
+            assert len(vpes) == 1 + (spread == "tiles")
+            assert where in row
+            assert where in picture
+
+
+@pytest.mark.slow
+def test_spread_tasks_are_checked_and_compared_but_not_streamed(tmp_path):
+    x, y = beside_a_pooling()
+    mod, data = on(2, x, y), np.random.default_rng(2).integers(-128, 128, x.shape, np.int8)
+    count = len(mod.blocks())
+    assert mod.check(data, spread="tiles").verdict.startswith(f"{count} of {count} op-blocks")
+    exe = mod.compile()
     exe.export(tmp_path)
-    data = np.random.default_rng(2).integers(-128, 128, x.shape, np.int8)
     np.save(tmp_path / "x.npy", data)
-    before, after = (tmp_path / "main.c").read_text().split('#include "model.h"')
-    (tmp_path / "main.c").write_text(
-        before + ON_THREADS + after.replace("main_run(", "on_threads(")
-    )
-    make = ["make", "-s", "CFLAGS=-O0 -Wall -Wextra -Werror", "LDFLAGS=-pthread"]
-    subprocess.run(make, cwd=tmp_path, check=True)
+    subprocess.run(["make", "-s", "DEBUG=1", "CFLAGS=-O0"], cwd=tmp_path, check=True)
     subprocess.run(["./run", "x.npy", "y.npy"], cwd=tmp_path, check=True, timeout=60)
-    np.testing.assert_array_equal(np.load(tmp_path / "y.npy"), dsl.evaluate([y], {"x": data})[0])
+    assert exe.compare(tmp_path)
+    with pytest.raises(opsched.UnsupportedError, match=r"(?s)several vPEs.*spread=None"):
+        exe.save_stream(tmp_path / "stream", data)
