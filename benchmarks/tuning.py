@@ -25,7 +25,7 @@ def gains(name, target, options):
         result = opsched.optimize(mod, ["latency", "energy"], budget=options.budget)
         default, tuned = mod.estimate(), result.module.estimate()
         return result, default.cycles / tuned.cycles, default.energy_pj / tuned.energy_pj
-    result, inputs = opsched.optimize(mod, budget=options.budget), workloads.sample(mod)
+    result, inputs = opsched.optimize(mod, budget=options.budget), workloads.sample(name)
     first, second = mod.compile(), result.module.compile()
     default, tuned = race(lambda: first.run(inputs), lambda: second.run(inputs))
     return result, default / tuned, 1
