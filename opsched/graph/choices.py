@@ -24,7 +24,8 @@ def graph_choices(graphs: Mapping[str, Graph], device: VDevice) -> dict[str, Cho
     # The order of a quantized graph's float operations decides its integers.
     if not last.strict and has_divisions(graphs.get("constants", given)):
         found.append(Choice("divisions", "algorithm", "rewrites", False, (False, True)))
-    if "layouts" in graphs and _shapes(graphs["layouts"]) != _shapes(graphs["fusion"]):
+    laid_out = "layouts" in graphs and not device.is_accelerator  # whose own pass comes last
+    if laid_out and _shapes(graphs["layouts"]) != _shapes(graphs["fusion"]):
         found.append(Choice("layouts", "operator", "layout", True, (False, True)))
     return {choice.name: choice for choice in found}
 

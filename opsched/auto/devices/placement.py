@@ -29,6 +29,7 @@ from opsched.schedule.state import Schedule
 from opsched.vdevice.instruction import DRAM
 
 _ATTEMPTS = 4
+_CHOSEN = "the host was chosen for it"
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -66,15 +67,16 @@ def _offload(schedule: Schedule, line: str, *, plain: bool = False) -> Offload:
         return on_host("the device has no instructions of its own")
     if lacking := lacking_instructions(schedule):
         return on_host(f"its vPE lacks {', '.join(lacking)}")
-    last = schedule.stages[-1].id
-    if not Writer(schedule, line).choose(last, "device", "operator", "placement", True):
-        return on_host("the host was chosen for it")
+    choose = Writer(schedule, line).choose
+    is_wanted = partial(choose, schedule.stages[-1].id, "device", "operator", "placement", True)
     if (found := _with_operators(schedule, line, plain=plain)) is not None:
-        return found
+        return found if is_wanted() else on_host(_CHOSEN)
     layers, reasons = find_layers(schedule)
     blocked = as_matrices(schedule, line) if layers else schedule
     if not blocked_stages(blocked):
         return on_host(next(iter(reasons.values()), "it has nothing to compute in a call"))
+    if not is_wanted():
+        return on_host(_CHOSEN)
     problem = "no tile of it fits the memories"
     for attempt in range(_ATTEMPTS):
         try:

@@ -1,6 +1,5 @@
 """What a worker does with a candidate: builds it, then times, simulates or checks it."""
 
-import statistics
 import time
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -37,7 +36,7 @@ _Kept = TypeVar("_Kept")
 
 BRIEF_SECONDS = 0.08
 
-_MOST_KEPT = 24
+_MOST_KEPT = 16
 _LEAST_TURNS, _TURN_SECONDS = 3, 5e-4
 _HOPELESS = 1.5
 """A pace at which one turn is enough to tell."""
@@ -114,6 +113,11 @@ class _Subject:
         return excerpt(function, [function.blocks[n] for n in places], given, made, self.values)
 
     def compiled(self) -> Executable:
+        """A whole function serves all sizes."""
+        key = "compiled", self.now.blocks, self.key if self.job.stages else None
+        return self.bench.kept(key, self._compiled)
+
+    def _compiled(self) -> Executable:
         device = self.module.target
         program, _ = build_program([self.now], [self.defined], device, auto=True, spread="tiles")
         return Executable(program, self.bench.threads)
@@ -185,7 +189,7 @@ def _timed(subject: _Subject) -> tuple[Costs, float]:
     other = bench.module if job.stages else bench.rival
     first = _Subject(bench, other, job, subject.sizes)
     same = first.now.blocks == subject.now.blocks
-    rival = call if same else bench.kept(("rival", first.key), lambda: first.call(first.compiled()))
+    rival = call if same else first.call(first.compiled())
     seconds, pace = race(call, rival, job.seconds)
     work = operations(subject.blocks, subject.values)
     floor, bound = _floor(subject, work) if same and job.stages else (0.0, "")
@@ -206,13 +210,15 @@ def race(
             calls += 1
         return (time.perf_counter() - start) / calls
 
-    end, times, paces = time.perf_counter() + seconds, list[float](), list[float]()
-    while len(times) < _LEAST_TURNS or time.perf_counter() < end:
-        times.append(turn(call))
-        paces.append(1.0 if rival is call else times[-1] / turn(rival))
-        if len(paces) > 1 and min(paces) > _HOPELESS:
+    end, ours, theirs = time.perf_counter() + seconds, list[float](), list[float]()
+    while len(ours) < _LEAST_TURNS or time.perf_counter() < end:
+        ours.append(turn(call))
+        theirs.append(ours[-1] if rival is call else turn(rival))
+        if len(ours) > 1 and min(ours) > _HOPELESS * max(theirs):
             break
-    return statistics.median(times), statistics.median(paces)
+    # Other work on the machine only ever adds time, so the quicker turns are the truer ones.
+    own, other = np.quantile([ours, theirs], 0.2, axis=1, method="lower").tolist()
+    return own, own / other
 
 
 def _floor(subject: _Subject, work: int) -> tuple[float, str]:
