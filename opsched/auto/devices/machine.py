@@ -1,9 +1,9 @@
 """A device's instructions, sorted by what the rules can do with them."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from functools import cache, cached_property, lru_cache
+from functools import cache, cached_property, lru_cache, partial
 
 from opsched.auto.devices.matrix_unit import MatrixUnit, has_pitch, matrix_unit
 from opsched.dsl import dtypes
@@ -19,6 +19,9 @@ from opsched.vdevice.routes import routes_of
 
 _TYPICAL_ROWS, _TYPICAL_WIDTH = 16, 64
 
+Energy = Callable[[], float]
+"""It takes far longer to find than cycles, and the default tiling needs none."""
+
 
 @dataclass(frozen=True, slots=True, eq=False)
 class Hop:
@@ -30,12 +33,12 @@ class Hop:
 
 @dataclass(frozen=True, slots=True)
 class Calls:
-    """So many instructions, which each keep their unit for `cycles` and take `energy` pJ."""
+    """So many instructions, which each keep their unit for `cycles` and take `energy()` pJ."""
 
     count: int
     cycles: int
     latency: int
-    energy: float
+    energy: Energy
 
 
 class Machine:
@@ -131,21 +134,27 @@ def calls(instruction: Instruction, dtype: str, rows: int, groups: int, run: int
     return Calls(count, *costs(instruction, extents))
 
 
-def costs(instruction: Instruction, extents: Mapping[Index, int]) -> tuple[int, int, float]:
+def costs(instruction: Instruction, extents: Mapping[Index, int]) -> tuple[int, int, Energy]:
     """Its cycles, its latency and its energy, when its dimensions have these extents."""
     given = (extents.get(var, int(max(var.low, 1))) for var in instruction.parameters)
     return _costs(instruction, tuple(given))
 
 
 @lru_cache(maxsize=1 << 16)
-def _costs(instruction: Instruction, arguments: tuple[int, ...]) -> tuple[int, int, float]:
+def _costs(instruction: Instruction, arguments: tuple[int, ...]) -> tuple[int, int, Energy]:
     sizes = dict(zip(instruction.parameters, arguments, strict=True))
     values: dict[Var, Index] = {var: ix.as_index(size) for var, size in sizes.items()}
     formulas = instruction.duration, instruction.delay
     cycles, latency = (int(ix.substitute_index(formula, values)) for formula in formulas)
-    return cycles, latency, float(_energy(instruction)(Points(sizes), {})[0])
+    return cycles, latency, partial(_energy, instruction, arguments)
+
+
+@lru_cache(maxsize=1 << 16)
+def _energy(instruction: Instruction, arguments: tuple[int, ...]) -> float:
+    sizes = dict(zip(instruction.parameters, arguments, strict=True))
+    return float(_energy_formula(instruction)(Points(sizes), {})[0])
 
 
 @lru_cache(maxsize=1024)
-def _energy(instruction: Instruction) -> Interpreter:
+def _energy_formula(instruction: Instruction) -> Interpreter:
     return Interpreter([cast(instruction.energy_pj, "float64")])

@@ -9,7 +9,7 @@ from functools import cache, cached_property, lru_cache, partial
 from typing import Any, Literal
 
 from opsched.auto.devices.blocking import TAP
-from opsched.auto.devices.machine import Calls, calls, costs
+from opsched.auto.devices.machine import Calls, Energy, calls, costs
 from opsched.auto.devices.matrix_unit import INSIDE, MatrixUnit, has_pitch
 from opsched.auto.devices.pipelines import Part, Pipeline
 from opsched.dsl import dtypes
@@ -72,6 +72,10 @@ def twins(pipeline: Pipeline) -> tuple[Twin, ...]:
     """The units that could make its tiles."""
     array = pipeline.array
     return (Twin("", {}),) if array is None else twins_of(pipeline.machine.device, array)
+
+
+def _mean_energy(first: Energy, later: Energy, count: int) -> float:
+    return later() + (first() - later()) / count
 
 
 class _Role:
@@ -225,7 +229,7 @@ class Model:
         for form in self.machine.vpe.instructions:
             if form.keeps == (unit.instruction, unit.right.operand.name):
                 kept, _, spent = costs(form, extents)
-                energy = spent + (energy - spent) / counts["m"]
+                energy = partial(_mean_energy, energy, spent, counts["m"])
                 cycles = kept + math.ceil((cycles - kept) / counts["m"])
         return Calls(math.prod(counts.values()), cycles, latency, energy)
 
@@ -267,7 +271,7 @@ class Model:
         steps, spent = self.counts["k"] * self.tile["k"] / self.whole["k"], 0.0
         for role, made, n, share in self.work:
             whole = steps if role.held and "k" in role.cut else 1
-            spent += made.count * made.energy * n * share * whole
+            spent += made.count * made.energy() * n * share * whole
         host = self.machine.vpe.host
         return spent + self.words * host.issue_pj + self.host_elements * host.element_pj
 
