@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from contextlib import suppress
 from dataclasses import replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -14,7 +15,8 @@ from opsched.dsl.index import ZERO, Index, Var
 from opsched.dsl.index_map import IndexMap
 from opsched.dsl.interpreter import evaluate_expression
 from opsched.dsl.rewrite import load_rewriter
-from opsched.dsl.tensor import Compute, Constant, Tensor, copy_of
+from opsched.dsl.semantics import Values
+from opsched.dsl.tensor import Compute, Constant, Operation, Tensor, copy_of
 from opsched.errors import RefusalError
 from opsched.lower.operators import operator_stage
 from opsched.schedule.stage import Stage, plain_stage
@@ -125,7 +127,7 @@ class _Planner:
         if isinstance(tensor.op, Constant) and layout is not None:
             packed = self.version(tensor, layout)
             if packed is None:
-                packed = _packed(tensor.op, layout, schedule)
+                packed = _Packed(tensor.op, layout, schedule).outputs[0]
                 self.settled[packed] = layout
                 self.copies.setdefault(tensor, []).append(packed)
             outer = indices[: tensor.ndim - len(layout.sources)]
@@ -179,20 +181,25 @@ def _is_converter(instruction: Instruction) -> bool:
     return op.body == (Load(instruction.operands[1].tensor, op.axis),) and not op.reduce_axis
 
 
-def _packed(constant: Constant, layout: IndexMap, schedule: Schedule) -> Tensor:
-    """A constant in a layout, padded with zeros at compile time."""
-    (tensor,), cut = constant.outputs, constant.array.ndim - len(layout.sources)
-    dims = (*tensor.dims[:cut], *layout.shape(tensor.dims[cut:], schedule.facts))
-    array = np.zeros([int(dim) for dim in dims], constant.array.dtype)
-    grid: dict[Var, Any] = dict(
-        zip(layout.sources, np.indices(constant.array.shape[cut:], sparse=True), strict=True)
-    )
-    places = [
-        np.broadcast_to(evaluate_expression(t, grid), constant.array.shape[cut:])
-        for t in layout.targets
-    ]
-    everywhere: Any = (..., *places)
-    array[everywhere] = constant.array
-    return Constant(
-        f"{schedule.symids.get(tensor, tensor.name)}.packed", dims, tensor.dtype, array
-    ).outputs[0]
+class _Packed(Constant):
+    """A constant in a layout, padded with zeros when its value is needed."""
+
+    def __init__(self, constant: Constant, layout: IndexMap, schedule: Schedule) -> None:
+        (tensor,), self._constant, self._layout = constant.outputs, constant, layout
+        self._cut = cut = tensor.ndim - len(layout.sources)
+        dims = (*tensor.dims[:cut], *layout.shape(tensor.dims[cut:], schedule.facts))
+        name = f"{schedule.symids.get(tensor, tensor.name)}.packed"
+        Operation.__init__(self, name, [(dims, tensor.dtype)])
+
+    @cached_property
+    def array(self) -> Values:  # type: ignore[override]
+        source, layout = self._constant.array, self._layout
+        array = np.zeros([int(dim) for dim in self.outputs[0].dims], source.dtype)
+        shape = source.shape[self._cut :]
+        grid: dict[Var, Any] = dict(
+            zip(layout.sources, np.indices(shape, sparse=True), strict=True)
+        )
+        places = [np.broadcast_to(evaluate_expression(t, grid), shape) for t in layout.targets]
+        everywhere: Any = (..., *places)
+        array[everywhere] = source
+        return array
