@@ -14,6 +14,7 @@ from opsched.cli.options import (
     Schedule,
     Shapes,
     Target,
+    Tuning,
 )
 from opsched.cli.output import Report
 
@@ -61,6 +62,7 @@ def trace(
     ] = False,
     target: Target = None,
     schedule: Schedule = None,
+    tuning: Tuning = None,
     shape: Shapes = None,
     function: Function = None,
     as_json: Json = False,
@@ -69,7 +71,7 @@ def trace(
     from opsched.cli import model as models
     from opsched.cli import tracing
 
-    request = models.Request(model, target, schedule, shape or (), function)
+    request = models.Request(model, target, schedule, shape or (), function, tuning=tuning)
     files, report = (inputs or []) + (more or []), Report(as_json=as_json)
     views = tracing.Views(output, timeline, roofline, chrome, listing, block, timing_only)
     if record is None:

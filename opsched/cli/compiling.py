@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from opsched.api.executable import Executable
 from opsched.cli.model import Model, Request, is_saved, open_model
 from opsched.cli.output import Report, check_destination, check_folder
 from opsched.cli.running import check_blocks
@@ -27,7 +28,7 @@ class Form:
 def compile_model(
     request: Request, inputs: Sequence[str], form: Form, report: Report, *, check: bool
 ) -> None:
-    path, kind = _destination(request, form)
+    path, kind = destination(request, form)
     calls = check or kind == "stream" or form.freestanding or form.block is not None
     if inputs and not calls:
         raise Error("compiling takes inputs only with --check, --stream, --freestanding or --block")
@@ -41,14 +42,7 @@ def compile_model(
     else:
         exe = model.compile()
         with waiting("Writing"):
-            path.parent.mkdir(parents=True, exist_ok=True)
-            if kind == "project":
-                given = arrays if needed and form.freestanding else None
-                exe.export(path, freestanding=form.freestanding, inputs=given)
-            elif kind == "stream":
-                exe.save_stream(path.resolve(), *arrays)
-            else:
-                exe.save(path.resolve())
+            write(exe, path, kind, arrays if needed else None, freestanding=form.freestanding)
     if kind == "project":
         built = "libmodel.a and the self-test" if form.freestanding else "the program"
         text = f"Wrote a C project in {path}, where `make` builds {built} `run`"
@@ -57,7 +51,25 @@ def compile_model(
     report.add(text, output=str(path), kind=kind)
 
 
-def _destination(request: Request, form: Form) -> tuple[Path, str]:
+def write(
+    exe: Executable,
+    path: Path,
+    kind: str,
+    arrays: Sequence[object] | None = None,
+    *,
+    freestanding: bool = False,
+) -> None:
+    """To what `destination` gave."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    if kind == "project":
+        exe.export(path, freestanding=freestanding, inputs=arrays if freestanding else None)
+    elif kind == "stream":
+        exe.save_stream(path.resolve(), *arrays or ())
+    else:
+        exe.save(path.resolve())
+
+
+def destination(request: Request, form: Form) -> tuple[Path, str]:
     project = form.project or form.freestanding or form.block is not None
     suffix = "" if project else SUFFIX if form.stream else ".opsched"
     path = Path(form.output or request.path.stem + suffix)

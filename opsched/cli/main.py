@@ -20,10 +20,12 @@ from opsched.cli.options import (
     Shapes,
     Target,
     Threads,
+    Tuning,
     Winograd,
 )
 from opsched.cli.output import Report, check_destination
 from opsched.cli.quantizing import quantize
+from opsched.cli.search_commands import batch_optimize, optimize
 from opsched.cli.sweeping import sweep
 from opsched.errors import Error
 
@@ -72,6 +74,7 @@ def show(
     source: Annotated[bool, typer.Option("--source", help="The generated C.")] = False,
     target: Target = None,
     schedule: Schedule = None,
+    tuning: Tuning = None,
     shape: Shapes = None,
     function: Function = None,
     as_json: Json = False,
@@ -80,7 +83,7 @@ def show(
     from opsched.cli import model as models
     from opsched.cli import showing
 
-    request = models.Request(model, target, schedule, shape or (), function)
+    request = models.Request(model, target, schedule, shape or (), function, tuning=tuning)
     view = showing.View(block, around, reach, not every, stage, script, source)
     showing.show(request, view, output, report := Report(as_json=as_json))
     report.print()
@@ -102,6 +105,7 @@ def run(
     ] = None,
     target: Target = None,
     schedule: Schedule = None,
+    tuning: Tuning = None,
     shape: Shapes = None,
     function: Function = None,
     threads: Threads = None,
@@ -113,7 +117,9 @@ def run(
     from opsched.cli import model as models
     from opsched.cli import running
 
-    request = models.Request(model, target, schedule, shape or (), function, threads, winograd)
+    request = models.Request(
+        model, target, schedule, shape or (), function, threads, winograd, tuning
+    )
     files, report = (inputs or []) + (more or []), Report(as_json=as_json)
     running.run(request, files, output or (), report, check=check)
     report.print()
@@ -157,6 +163,7 @@ def compile_model(
     ] = None,
     target: Target = None,
     schedule: Schedule = None,
+    tuning: Tuning = None,
     shape: Shapes = None,
     threads: Threads = None,
     winograd: Winograd = True,
@@ -167,7 +174,7 @@ def compile_model(
     from opsched.cli import compiling
     from opsched.cli import model as models
 
-    request = models.Request(model, target, schedule, shape or (), None, threads, winograd)
+    request = models.Request(model, target, schedule, shape or (), None, threads, winograd, tuning)
     report = Report(as_json=as_json)
     form = compiling.Form(output, stream, project, freestanding, block)
     compiling.compile_model(request, inputs or (), form, report, check=check)
@@ -176,6 +183,8 @@ def compile_model(
 
 app.command()(quantize)
 app.command()(trace)
+app.command()(optimize)
+app.command()(batch_optimize)
 app.command()(sweep)
 app.command()(disassemble)
 
@@ -195,6 +204,7 @@ def bench(
     ] = 20,
     target: Target = None,
     schedule: Schedule = None,
+    tuning: Tuning = None,
     shape: Shapes = None,
     function: Function = None,
     threads: Threads = None,
@@ -206,7 +216,9 @@ def bench(
     from opsched.cli import model as models
     from opsched.cli import running
 
-    request = models.Request(model, target, schedule, shape or (), function, threads, winograd)
+    request = models.Request(
+        model, target, schedule, shape or (), function, threads, winograd, tuning
+    )
     files, report = (inputs or []) + (more or []), Report(as_json=as_json)
     if output is not None:
         check_destination(output, (".json", ".txt"), request.files)

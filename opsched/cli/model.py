@@ -20,12 +20,15 @@ from opsched.errors import Error, ShapeError
 from opsched.runtime import host, stream_file
 from opsched.runtime.archive import MAGIC, MODULE_MAGIC
 from opsched.user_code import run_file, running
+from opsched.vdevice.loading import read_parameters
 
 if TYPE_CHECKING:
     from opsched import Executable, Module
 
 _PYTHON_FILE = re.compile(r"(.*\.py)(?::(\w+))?", re.IGNORECASE | re.DOTALL)
 _WORKLOAD = "workload:"
+
+IMPORTED = (".onnx", ".tflite")
 
 
 @dataclass(frozen=True, slots=True)
@@ -39,6 +42,31 @@ class Request:
     function: str | None = None
     threads: int | None = None
     winograd: bool = True
+    tuning: Path | None = None
+    arch_config: Path | None = None
+
+    @property
+    def device(self) -> vdevice.VDevice | None:
+        """The one that the options give, if they do."""
+        if self.arch_config is None:
+            return None if self.target is None else vdevice.get(self.target)
+        if self.arch_config.suffix.lower() not in (".json", ".toml"):
+            raise Error(f"--arch-config takes a .json or .toml file, not {self.arch_config}")
+        if self.target is None:
+            return vdevice.get(self.arch_config)
+        preset, parameters = read_parameters(self.arch_config, self.target)
+        if preset not in (self.target, vdevice.get(self.target).name):
+            raise Error(f"{self.arch_config} is for {preset}, and --target is {self.target}")
+        try:
+            return vdevice.get(self.target, **parameters)
+        except Error as error:
+            raise Error(f"{self.arch_config}: {error}") from None
+
+    @property
+    def known_device(self) -> vdevice.VDevice | None:
+        """The module's, if that is clear before the model is opened."""
+        has_none = self.workload is not None or self.path.suffix.lower() in IMPORTED
+        return self.device or (vdevice.get("cpu") if has_none else None)
 
     @property
     def workload(self) -> str | None:
@@ -53,9 +81,11 @@ class Request:
     @property
     def files(self) -> list[Path]:
         """Those that are read, and so must not be written."""
-        target = Path(self.target) if self.target else None
+        named = _PYTHON_FILE.fullmatch(self.target or "")
+        target = Path(named[1] if named else self.target) if self.target else None
         own = self.path if self.workload is None else None
-        return [path for path in (own, self.schedule, target) if path is not None]
+        paths = own, self.schedule, target, self.tuning, self.arch_config
+        return [path for path in paths if path is not None]
 
 
 @dataclass(frozen=True, slots=True)
@@ -100,7 +130,12 @@ def open_model(request: Request, *, makes_inputs: bool = False) -> Model:
     python = _PYTHON_FILE.fullmatch(request.model) if is_file else None
     saved = is_file and is_saved(path)
     steps = _read(request.schedule) if request.schedule else b""
-    defined = is_file and _read(path, len(MODULE_MAGIC)) == MODULE_MAGIC
+    defined = is_file and is_module(path)
+    if request.tuning is not None:
+        from opsched.runtime.store import Store  # sqlite3 takes a while to import
+
+        with Store(request.tuning, create=False):
+            pass
     if shapes and (python or saved or defined) and not makes_inputs:
         raise Error(f"--shape is for importing an ONNX file, and {path} has its shapes already")
     if saved:
@@ -113,11 +148,13 @@ def open_model(request: Request, *, makes_inputs: bool = False) -> Model:
         elif defined:
             from opsched.api.saved_modules import load_module
 
-            mod = load_module(path, target=request.target)
+            mod = load_module(path, target=request.device)
         else:
             mod, shapes = (_imported if is_file else _generated)(request, shapes), {}
         if request.schedule:
             run_file(request.schedule, steps, variables | {"mod": mod})
+    if request.tuning is not None:
+        mod = _tuned(mod, request.tuning)
     from opsched.emit.module import arguments_of  # running a saved module needs no compiler
 
     known = mod.signature(request.function)
@@ -126,7 +163,7 @@ def open_model(request: Request, *, makes_inputs: bool = False) -> Model:
 
 
 def _imported(request: Request, shapes: Shapes) -> Module:
-    target = vdevice.get(request.target or "cpu")
+    target = request.device or "cpu"
     given = {k: (v.start, v.stop - 1) if isinstance(v, range) else v for k, v in shapes.items()}
     lite = request.path.suffix.lower() == ".tflite"
     importer = opsched.from_tflite if lite else opsched.from_onnx
@@ -146,7 +183,20 @@ def _generated(request: Request, shapes: Shapes) -> Module:
         raise ShapeError(f"{name} has no size {size!r}; it has {', '.join(workloads.sizes(name))}")
     sizes: dict[str, Any] = dict(shapes)
     with waiting("Generating"):
-        return workloads.get(name, vdevice.get(request.target or "cpu"), **sizes)
+        return workloads.get(name, request.device or "cpu", **sizes)
+
+
+def _tuned(mod: Module, store: Path) -> Module:
+    tuned = mod.tuned(store)
+    if tuned.script() == mod.script():
+        note = f"{store} has no better schedule for any op-block of this model on {mod.target.name}"
+        print(f"opsched: note: {note}", file=sys.stderr)
+    return tuned
+
+
+def is_module(path: Path) -> bool:
+    """Whether `mod.save` wrote it."""
+    return _read(path, len(MODULE_MAGIC)) == MODULE_MAGIC
 
 
 def is_saved(path: Path) -> bool:
@@ -171,7 +221,7 @@ def _only_code(request: Request, option: str) -> Error:
 
 
 def _open_saved(request: Request, shapes: Shapes) -> Model:
-    given = {"--target": request.target, "--schedule": request.schedule}
+    given = {"--target": request.target, "--schedule": request.schedule, "--tuning": request.tuning}
     for option, value in (*given.items(), ("--no-winograd", None if request.winograd else True)):
         if value is not None:
             raise _only_code(request, option)
@@ -201,7 +251,7 @@ def _find_module(path: Path, variables: dict[str, Any], chosen: str | None) -> M
 
 
 def _retargeted(mod: Module, request: Request) -> Module:
-    if request.target is None or (target := vdevice.get(request.target)) is mod.target:
+    if (target := request.device) is None or target is mod.target:
         return mod
     if mod.script():
         note = f"the schedules in {request.path} are for {mod.target.name}, so they are not used"

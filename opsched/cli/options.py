@@ -28,6 +28,9 @@ Target = Annotated[
 Schedule = Annotated[
     Path | None, typer.Option(metavar="FILE", help="Replay this script of steps on the module.")
 ]
+Tuning = Annotated[
+    Path | None, typer.Option(metavar="STORE", help="Use what `opsched optimize --store` found.")
+]
 Shapes = Annotated[
     list[str] | None,
     typer.Option(

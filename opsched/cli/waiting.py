@@ -12,10 +12,10 @@ PATIENCE = 5.0
 
 
 @contextmanager
-def waiting(title: str) -> Iterator[None]:
+def waiting(title: str) -> Iterator[Listener]:
     """A terminal gets a bar that is gone afterwards. A log gets a line now and then."""
     with (_bar if sys.stderr.isatty() else _lines)(title) as listener, reporting(listener):
-        yield
+        yield listener
 
 
 @contextmanager

@@ -51,8 +51,8 @@ def python_factory(path: Path, chosen: str = "") -> Factory:
     raise Error(f"{path} {problem} {', '.join(found)}\n  try: {path}:{found[-1]}")
 
 
-def read_parameters(path: Path) -> tuple[str, dict[str, object]]:
-    """The preset that a JSON or TOML file names, and the parameters that it gives."""
+def read_parameters(path: Path, default: str | None = None) -> tuple[str, dict[str, object]]:
+    """The preset that a JSON or TOML file names, or else the default, and its parameters."""
     import tomllib  # few programs need it, and all import this module
 
     data, is_json = _read(path), path.suffix.lower() == ".json"
@@ -61,10 +61,10 @@ def read_parameters(path: Path) -> tuple[str, dict[str, object]]:
         table = json.loads(text, object_pairs_hook=_table) if is_json else tomllib.loads(text)
     except (ValueError, RecursionError, Error) as error:
         raise Error(f"{path} is not valid {'JSON' if is_json else 'TOML'}: {error}") from None
-    if not isinstance(table, dict) or not isinstance(table.get("preset"), str):
+    if not isinstance(table, dict) or not isinstance(table.get("preset", default), str):
         example = '{"preset": "NAME", ...}' if is_json else 'preset = "NAME"'
         raise Error(f"{path} names no preset\n  try: {example}, with its parameters beside it")
-    preset = table.pop("preset")
+    preset = table.pop("preset", default)
     return preset, {key: tuple(v) if isinstance(v, list) else v for key, v in table.items()}
 
 

@@ -1,7 +1,7 @@
 """Draws designs as dots, with steps through those on the Pareto front."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from itertools import pairwise
 
@@ -54,16 +54,28 @@ class _Axis:
 
 
 class Scatter(Picture):
-    """The dots of the front are numbered from the left, and named below."""
+    """The dots of the front are numbered from the left, and named below.
 
-    def __init__(self, title: str, x_title: str, y_title: str, dots: Sequence[Dot]) -> None:
+    Without `numbered`, every dot that has a label has it beside it. `legend` names the front.
+    """
+
+    def __init__(
+        self,
+        title: str,
+        x_title: str,
+        y_title: str,
+        dots: Sequence[Dot],
+        *,
+        numbered: bool = True,
+        legend: str = "the Pareto front of these two",
+    ) -> None:
         self._title, self._x_title, self._y_title = title, x_title, y_title
         self._x, self._y = _Axis([dot.x for dot in dots]), _Axis([dot.y for dot in dots])
         front: dict[tuple[float, float], list[str]] = {}
         for dot in sorted((dot for dot in dots if dot.on_front), key=lambda dot: dot.x):
             front.setdefault(self._place(dot), []).append(dot.label)
         self.drawing = Drawing(_LEFT + _WIDTH + 30, _TOP + _HEIGHT + 46)
-        self._draw_axes()
+        self._draw_axes(legend)
         for x, y in (self._place(dot) for dot in dots if not dot.on_front):
             self.drawing.boxes.append(Box(x - 3, y - 3, 6, 6, _OTHER))
         for (x, y), (next_x, next_y) in pairwise(front):
@@ -72,6 +84,23 @@ class Scatter(Picture):
                 Line(next_x, y, next_x, next_y, _FRONT),
             ]
         self.drawing.boxes += [Box(x - 4.5, y - 4.5, 9, 9, _FRONT) for x, y in front]
+        if numbered:
+            self._number(front)
+        else:
+            self._label(dots)
+
+    def _label(self, dots: Sequence[Dot]) -> None:
+        """A label that would cover an earlier one is left out."""
+        taken: list[tuple[float, float, float]] = []
+        for dot in (dot for dot in dots if dot.label):
+            (x, y), width = self._place(dot), text_width(dot.label)
+            left = min(x + 6, self.drawing.width - width)
+            if all(abs(y - at) > 12 or left > b or left + width < a for a, b, at in taken):
+                taken.append((left, left + width, y))
+                colour = _FRONT if dot.on_front else _FAINT
+                self.drawing.texts.append(Text(left, y - 12, dot.label, colour=colour))
+
+    def _number(self, front: Mapping[tuple[float, float], Sequence[str]]) -> None:
         for n, ((x, y), (label, *equal)) in enumerate(list(front.items())[:_MOST_NAMED], 1):
             text = f"{n}: {label}" + f", and {len(equal)} more" * bool(equal)
             self.drawing.texts += [
@@ -87,11 +116,11 @@ class Scatter(Picture):
     def _place(self, dot: Dot) -> tuple[float, float]:
         return _LEFT + _WIDTH * self._x.share(dot.x), _TOP + _HEIGHT * (1 - self._y.share(dot.y))
 
-    def _draw_axes(self) -> None:
+    def _draw_axes(self, legend: str) -> None:
         drawing, bottom = self.drawing, _TOP + _HEIGHT
         drawing.texts += [
             Text(_LEFT, 16, self._title),
-            Text(_LEFT + _WIDTH, _TOP - 16, "the Pareto front of these two", "end", _FRONT),
+            Text(_LEFT + _WIDTH, _TOP - 16, legend, "end", _FRONT),
             Text(14, _TOP - 16, self._y_title, colour=_FAINT),
             Text(_LEFT + _WIDTH / 2, bottom + 32, self._x_title, "middle", _FAINT),
         ]

@@ -15,6 +15,8 @@ from opsched.runtime import cache
 from opsched.tune import pickling
 from opsched.tune.executors.messages import STARTED, Failure, Outcome, Task
 
+_TURN = "OPSCHED_IN_TIMED_TASK"
+
 
 def serve(descriptor: int, lifeline: int) -> None:
     """Nothing is written to the pipe `lifeline`, so a read of it ends when the parent does."""
@@ -53,11 +55,21 @@ def _outcome(
 
 @contextmanager
 def _alone() -> Iterator[None]:
-    """Waits for the timed tasks of other executors on this machine."""
+    """Waits for the timed tasks of other executors on this machine.
+
+    The workers that a timed task starts share its turn, or they would wait for it for ever.
+    """
+    if _TURN in os.environ:
+        yield
+        return
     cache.directory().mkdir(parents=True, exist_ok=True)
     with (cache.directory() / f"timing-{socket.gethostname()}.lock").open("a") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)
-        yield
+        os.environ[_TURN] = "1"
+        try:
+            yield
+        finally:
+            del os.environ[_TURN]
 
 
 def _end_with_parent(lifeline: int) -> None:

@@ -24,6 +24,13 @@ _STOPS = {
 }
 
 
+def figure_rows(result: Optimization) -> tuple[Rows, Rows]:
+    """Before and after: the main figures, and the bytes on each route between memories."""
+    titles, *rows = result.rows()
+    routes = [row for row in rows if row[0].startswith("bytes, ")]
+    return [titles, *(row for row in rows if row not in routes)], [titles, *routes]
+
+
 def cards(result: Optimization) -> list[tuple[str, str, str]]:
     """The headline figures, each with its title and a remark."""
     unit, first, now = result.analysis.unit, result.baseline, result.after
@@ -67,17 +74,13 @@ def front_plot(result: Optimization) -> Scatter:
     )
     heaviest = sorted(axes, key=weight, reverse=True)[:2]
     x, y = (title for title in axes if title in heaviest)
-    named = dict(zip(_point_names(result), (point.costs for point in result.front), strict=True))
-    named["the start"] = result.before
+    winner, *others = (point.costs for point in result.front)
+    named = {"winner": winner, "start": result.before}
+    named |= {str(n): costs for n, costs in enumerate(others, 1)}
     places = [(axes[x](costs), axes[y](costs)) for costs in named.values()]
-    best = front(places)
-    labelled = enumerate(zip(places, named, strict=True))
+    best, labelled = front(places), enumerate(zip(places, named, strict=True))
     dots = [Dot(*place, name, n in best) for n, (place, name) in labelled]
-    return Scatter("The schedules of the front, and the start", x, y, dots)
-
-
-def _point_names(result: Optimization) -> list[str]:
-    return ["front[0], the winner", *(f"front[{n}]" for n in range(1, len(result.front)))]
+    return Scatter("The start, and the schedules of the front", x, y, dots, numbered=False)
 
 
 def front_rows(result: Optimization) -> Rows:
@@ -88,21 +91,25 @@ def front_rows(result: Optimization) -> Rows:
 
     rows = [
         [name, *(number(t, axis(point.costs)) for t, axis in axes.items()), str(len(point.choices))]
-        for name, point in zip(_point_names(result), result.front, strict=True)
+        for name, point in zip(
+            ["0, the winner", *map(str, range(1, len(result.front)))], result.front, strict=True
+        )
     ]
     return [["schedule", *axes, "op-blocks changed"], *rows]
 
 
 def convergence_plot(result: Optimization) -> Scatter:
     """Each trial that bettered the score is named, and a sample of the others is drawn."""
-    dots, best = [Dot(0, 1, "the start", on_front=True)], 1.0
+    dots, best = [Dot(0, 1, "start", on_front=True)], 1.0
     step = -(-len(result.trials) // _MOST_DOTS)
     for trial in result.trials:
         better, best = trial.score < best, min(trial.score, best)
         if better or (len(result.trials) - trial.number) % step == 0:
-            what = shortened(f"{trial.method} at the {trial.level} level of {trial.block}", 80)
-            dots.append(Dot(trial.number, best, f"trial {trial.number}, {what}", better))
-    return Scatter("The best score so far", "trials", "score", dots)
+            label = f"{trial.level}: {shortened(trial.block, 30)}" * better
+            dots.append(Dot(trial.number, best, label, better))
+    return Scatter(
+        "The best score so far", "trials", "score", dots, numbered=False, legend="a new best"
+    )
 
 
 def level_rows(result: Optimization) -> Rows:

@@ -31,7 +31,10 @@ def report_values(result: Optimization, title: str | None = None) -> dict[str, o
             omitted.append(f"{what} is missing: {error}")
             return None
 
+    main, traffic = figures.figure_rows(result)
     tables = {
+        "figures": main,
+        "traffic": traffic,
         "front": figures.front_rows(result),
         "blocks": figures.block_rows(result),
         "trials": figures.trial_rows(result),
@@ -73,7 +76,7 @@ def analysis_display(analysis: Analysis) -> str:
 
 def result_display(result: Optimization) -> str:
     changed = [row for row in figures.block_rows(result) if row[-1] != "as at the start"]
-    tables = (result.rows(), figures.level_rows(result), changed)
+    tables = (figures.figure_rows(result)[0], figures.level_rows(result), changed)
     return render(
         "display.html.j2",
         caption=repr(result).partition("\n")[0],

@@ -63,10 +63,14 @@ def has_energy_model(device: VDevice) -> bool:
 
 
 def checked_objectives(
-    names: Sequence[str] | str | None, weights: Weights, device: VDevice
+    names: Sequence[str] | str | None, weights: Weights, device: VDevice | None
 ) -> Objectives:
-    """A preset, or a dict of weights, also says which objectives count if they are not named."""
-    energy, pareto = has_energy_model(device), isinstance(weights, str) and weights == PARETO
+    """A preset, or a dict of weights, also says which objectives count if they are not named.
+
+    A device that is not known yet may have an energy model.
+    """
+    energy = device is None or has_energy_model(device)
+    pareto = isinstance(weights, str) and weights == PARETO
     preset = isinstance(weights, str) and not pareto
     if isinstance(weights, str) and preset:
         if weights not in PRESETS:
@@ -81,7 +85,7 @@ def checked_objectives(
             raise Error(f"{name!r} is no objective\n  try: {', '.join(OBJECTIVES)}")
         if listed.count(name) > 1:
             raise Error(f"the objective {name} is named twice")
-    if "energy" in listed and not energy:
+    if "energy" in listed and device is not None and not energy:
         raise Error(
             f"{device.name} has no energy model, so energy cannot be an objective\n"
             "  try: latency or memory, or a device whose instructions have energy_pj"

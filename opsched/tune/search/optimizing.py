@@ -75,13 +75,7 @@ def optimize(
     _check_module(module)
     goals = checked_objectives(objectives, weights, module.target)
     methods = checked_algorithms(algorithms)
-    if not _is_whole(budget) or not 1 <= budget <= _MOST_TRIALS:
-        raise Error(f"the budget is a count of trials from 1 to {_MOST_TRIALS:,}, not {budget!r}")
-    if not _is_whole(seed):
-        raise Error(f"the seed must be a whole number, not {seed!r}")
-    _check_positive("time_limit", time_limit, "a positive number of seconds")
-    _check_positive("timeout", timeout, "a positive number of seconds")
-    _check_positive("convergence", convergence, "a part of the score, between 0 and 1", 1)
+    check_limits(budget, seed, time_limit, timeout, convergence)
     samples = _samples(module, validation)
     check_baseline(baseline, module, samples)
     bench = Bench(
@@ -178,6 +172,22 @@ def _check_module(module: object) -> None:
             f"search takes a Module, not a {type(module).__name__}\n"
             "  try: opsched.Module(...) or opsched.from_onnx(...)"
         )
+
+
+def check_limits(
+    budget: int,
+    seed: int,
+    time_limit: float | None,
+    timeout: float | None,
+    convergence: float | None,
+) -> None:
+    if not _is_whole(budget) or not 1 <= budget <= _MOST_TRIALS:
+        raise Error(f"the budget is a count of trials from 1 to {_MOST_TRIALS:,}, not {budget!r}")
+    if not _is_whole(seed):
+        raise Error(f"the seed must be a whole number, not {seed!r}")
+    _check_positive("time_limit", time_limit, "a positive number of seconds")
+    _check_positive("timeout", timeout, "a positive number of seconds")
+    _check_positive("convergence", convergence, "a part of the score, between 0 and 1", 1)
 
 
 def _is_whole(value: object) -> bool:

@@ -47,6 +47,12 @@ def products(function: Function) -> Iterator[tuple[int, Stage]]:
                 yield n, stage
 
 
+def check_scheme(scheme: str | None) -> None:
+    if scheme not in (None, AS_IT_IS, *SCHEMES):
+        known = ", ".join([*SCHEMES, AS_IT_IS])
+        raise ShapeError(f"there is no scheme {scheme!r}; they are {known}")
+
+
 class Subject:
     """It checks its options at once. A symbolic size with no number is as near 1 as it may be."""
 
@@ -61,9 +67,7 @@ class Subject:
     ) -> None:
         if not isinstance(module, Module):
             raise ShapeError(f"sweep takes a Module, not {module!r}\n  try: opsched.from_onnx")
-        if scheme not in (None, AS_IT_IS, *SCHEMES):
-            known = ", ".join([*SCHEMES, AS_IT_IS])
-            raise ShapeError(f"there is no scheme {scheme!r}; they are {known}")
+        check_scheme(scheme)
         check_way(spread)
         signature = module.signature(function)
         self._module, self._scheme = module, scheme

@@ -1,0 +1,100 @@
+"""The options of `opsched optimize`, `batch-optimize` and `serve`."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from opsched.cli import search_options as shared
+from opsched.cli.options import Json, ModelFile, Schedule, Shapes, Target, Threads
+from opsched.cli.output import Report
+from opsched.cli.search_options import Search, option
+
+
+def optimize(
+    model: ModelFile,
+    target: Target = None,
+    arch_config: shared.ArchConfig = None,
+    objectives: shared.Objectives = None,
+    weights: shared.Weights = None,
+    budget: shared.Budget = 100,
+    output: Annotated[
+        list[str] | None,
+        option(
+            "PATH",
+            "A .py script that rebuilds the winner, a .json file, or as for `compile`.",
+            "--output",
+            "-o",
+        ),
+    ] = None,
+    page: Annotated[Path | None, option("FILE.html", "Write a report.", "--report")] = None,
+    analyze: Annotated[
+        bool, typer.Option("--analyze", help="Only tell what bounds each op-block.")
+    ] = False,
+    seed: shared.Seed = 0,
+    algorithms: shared.Algorithms = None,
+    time_limit: shared.TimeLimit = None,
+    convergence: shared.Convergence = None,
+    baseline: shared.Baseline = None,
+    validation: Annotated[
+        list[Path] | None, option("PATH", "Inputs to check the winner on: .npz, .npy or a folder.")
+    ] = None,
+    sizes: shared.Sizes = None,
+    samples: Annotated[
+        list[Path] | None,
+        option("PATH", "To quantize a float model. The default is --validation, or random."),
+    ] = None,
+    scheme: shared.Scheme = None,
+    store: shared.Store = None,
+    threads: Threads = None,
+    workers: shared.Workers = None,
+    scheduler: shared.Scheduler = None,
+    timeout: shared.Timeout = None,
+    schedule: Schedule = None,
+    shape: Shapes = None,
+    as_json: Json = False,
+) -> None:
+    """Search for schedules with less latency, energy or memory."""
+    search, report = Search.among(locals()), Report(as_json=as_json)
+    from opsched.cli import optimizing
+
+    command = optimizing.analyze if analyze else optimizing.optimize
+    command(model, search, output or (), page, report)
+
+
+def batch_optimize(
+    model_dir: Annotated[Path, option("FOLDER", "Of ONNX, TFLite and Python files, or modules.")],
+    output_dir: Annotated[
+        Path, option("FOLDER", "For scripts, reports and a summary.", "--output-dir", "-o")
+    ],
+    parallel_jobs: Annotated[
+        int | None, option("N", "Models at a time. The default is every CPU.")
+    ] = None,
+    model_timeout: Annotated[
+        float | None, option("S", "The most for one model. The default is --time-limit + 3600.")
+    ] = None,
+    target: Target = None,
+    arch_config: shared.ArchConfig = None,
+    objectives: shared.Objectives = None,
+    weights: shared.Weights = None,
+    budget: shared.Budget = 100,
+    seed: shared.Seed = 0,
+    algorithms: shared.Algorithms = None,
+    time_limit: shared.TimeLimit = None,
+    convergence: shared.Convergence = None,
+    baseline: shared.Baseline = None,
+    sizes: shared.Sizes = None,
+    scheme: shared.Scheme = None,
+    store: shared.Store = None,
+    threads: Threads = None,
+    workers: Annotated[int | None, option("N", "Trials at a time for one model.")] = None,
+    scheduler: shared.Scheduler = None,
+    timeout: shared.Timeout = None,
+    shape: Shapes = None,
+    as_json: Json = False,
+) -> None:
+    """Optimize every model in a folder; exit 1 if one fails."""
+    search, report = Search.among(locals()), Report(as_json=as_json)
+    from opsched.cli.batches import optimize_folder
+
+    optimize_folder(model_dir, output_dir, search, parallel_jobs, model_timeout, report)
