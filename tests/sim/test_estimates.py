@@ -156,6 +156,7 @@ def busy(lane):
     return found
 
 
+@pytest.mark.slow
 def test_it_holds_no_weights_and_no_arrays():
     side, mod = 1 << 14, layers("cim")
     mod.estimate()
