@@ -89,4 +89,4 @@ def baseline_costs(
         call = baseline
         times = [median_seconds(partial(call, *sample), CAREFUL_SECONDS) for sample in samples]
         baseline = sum(times) / len(times)
-    return Costs(float(baseline), None, 0, 0, before.operations)
+    return Costs(float(baseline), None, 0, {}, before.operations)

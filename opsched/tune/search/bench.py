@@ -171,14 +171,13 @@ def _simulated(subject: _Subject) -> Costs:
         latency=run.cycles,
         energy_pj=run.energy_pj if has_energy_model(device) else None,
         stored=0,
-        scratch=sum(run.memory_bytes.values()),
+        memory_bytes=dict(run.memory_bytes),
         operations=operations(subject.blocks, subject.values),
         floor=sum(floors.values()),
         bound=max(floors, key=floors.__getitem__, default=""),
         utilisation=run.utilisation,
         reuse=run.reuse,
         dram_bytes=run.dram_bytes,
-        memory_bytes=dict(run.memory_bytes),
         traffic={" -> ".join(route): count for route, count in run.traffic.items()},
     )
 
@@ -194,7 +193,7 @@ def _timed(subject: _Subject) -> tuple[Costs, float]:
     work = operations(subject.blocks, subject.values)
     floor, bound = _floor(subject, work) if same and job.stages else (0.0, "")
     plan = exe._function.plan_for(*(array.shape for array in subject.inputs()))
-    sizes = exe.program.weights.nbytes, plan.workspace_bytes
+    sizes = exe.program.weights.nbytes, {"workspace": plan.workspace_bytes}
     return Costs(seconds, None, *sizes, work, min(floor, seconds), bound), pace
 
 

@@ -4,7 +4,6 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
-from msgspec import structs
 from numpy.typing import NDArray
 
 from opsched.tune.pareto import front
@@ -13,10 +12,13 @@ from opsched.tune.search.objectives import Objectives, as_vector
 from opsched.tune.search.space import Key
 
 _Sums = NDArray[np.float64]
-"""Rows of latency, energy, stored bytes and scratch bytes."""
+"""Rows of latency, energy, stored bytes, and the peak of each memory."""
 
 _CARRIED, _FRONT = 128, 12
 """Combinations that are kept from one block to the next, and at the end."""
+
+_LEAST_GAP = 0.005
+"""Points of the front differ by more than this part of their costs."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -38,54 +40,55 @@ class Combination:
 def combine(menus: Sequence[Menu], whole: Costs, objectives: Objectives) -> list[Combination]:
     """The front, with the best score first. `whole` is the module's costs at the start.
 
-    Latency, energy and weights add up over blocks, but they share their scratch.
+    Latency, energy and weights add up over blocks, but they share the memories.
     """
-    rows = [np.array([_row(costs, m.count) for costs in m.costs.values()]) for m in menus]
-    start = np.zeros(4)
+    names = list(whole.memory_bytes)
+    rows = [np.array([_row(costs, m.count, names) for costs in m.costs.values()]) for m in menus]
+    sums = start = np.zeros((1, 3 + len(names)))
     for own in rows:
-        start = _joined(start[None], own[:1])[0]
-    columns = [*objectives.places, *[3] * (2 in objectives.places)]
+        start = _joined(start, own[:1])
+    columns = [*objectives.places, *range(3, 3 + len(names) * (2 in objectives.places))]
     weights = objectives.vector / np.maximum(as_vector(whole), 1e-30)
-    sums, picks = np.zeros((1, 4)), [tuple[int, ...]()]
+    first, picks = np.array(_row(whole, 1, names)), [tuple[int, ...]()]
     for own in rows:
         able = _distinct_front(own[:, columns])
         sums, picks = _joined(sums, own[able]), [(*pick, n) for pick in picks for n in able]
         kept = _distinct_front(sums[:, columns])
-        kept = _thinned(kept, _scaled(sums, start, whole), weights, _CARRIED)
+        scores = _vectors(_as_whole(sums, start, first)) @ weights
+        kept = _thinned(kept, sums[:, columns] / start[:, columns].clip(1), scores, _CARRIED, 0)
         sums, picks = sums[kept], [picks[n] for n in kept]
-    vectors, keys = _scaled(sums, start, whole), [list(menu.costs) for menu in menus]
-    combinations = []
-    for n in _thinned(_distinct_front(vectors[:, objectives.places]), vectors, weights, _FRONT):
-        latency, energy, memory = vectors[n].tolist()
-        stored = max(round(whole.stored + sums[n, 2] - start[2]), 0)
-        costs = Costs(latency, None, stored, round(memory) - stored, whole.operations)
-        costs = costs if whole.energy_pj is None else structs.replace(costs, energy_pj=energy)
+    wholes, keys = _as_whole(sums, start, first), [list(menu.costs) for menu in menus]
+    vectors, combinations = _vectors(wholes), []
+    shares = (vectors / as_vector(whole).clip(1e-30))[:, objectives.places]
+    for n in _thinned(_distinct_front(shares), shares, vectors @ weights, _FRONT, _LEAST_GAP):
+        latency, energy, stored, *peaks = wholes[n].tolist()
+        peak = dict(zip(names, map(round, peaks), strict=True))
+        costs = Costs(latency, whole.energy_pj and energy, round(stored), peak, whole.operations)
         points = tuple(own[at] for own, at in zip(keys, picks[n], strict=True))
         combinations.append(Combination(points, costs))
     return combinations
 
 
-def _row(costs: Costs, count: int) -> list[float]:
-    return [
-        count * costs.latency,
-        count * (costs.energy_pj or 0),
-        count * costs.stored,
-        costs.scratch,
-    ]
+def _row(costs: Costs, count: int, memories: Sequence[str]) -> list[float]:
+    added = (count * own for own in (costs.latency, costs.energy_pj or 0, costs.stored))
+    return [*added, *(costs.memory_bytes.get(name, 0) for name in memories)]
 
 
 def _joined(one: _Sums, other: _Sums) -> _Sums:
     """Each row of one with each row of the other."""
     joined = one[:, None] + other
-    joined[..., 3] = np.maximum(one[:, None, 3], other[:, 3])
-    return joined.reshape(-1, 4)
+    joined[..., 3:] = np.maximum(one[:, None, 3:], other[:, 3:])
+    return joined.reshape(-1, one.shape[1])
 
 
-def _scaled(sums: _Sums, start: NDArray[np.float64], whole: Costs) -> NDArray[np.float64]:
-    """As vectors of the whole module, which has costs that no block has alone."""
-    shares = np.where(start[:2] > 0, sums[:, :2] / np.maximum(start[:2], 1e-30), 1)
-    memory = whole.memory + (sums - start)[:, 2:].sum(axis=1)
-    return np.column_stack([shares * as_vector(whole)[:2], memory])
+def _as_whole(sums: _Sums, start: _Sums, whole: _Sums) -> _Sums:
+    """The module has costs that no block has alone, such as the tensors between blocks."""
+    shares = np.where(start[:, :2] > 0, sums[:, :2] / start[:, :2].clip(1e-30), 1)
+    return np.column_stack([shares * whole[:2], (whole + sums - start)[:, 2:].clip(0)])
+
+
+def _vectors(sums: _Sums) -> NDArray[np.float64]:
+    return np.column_stack([sums[:, :2], sums[:, 2:].sum(axis=1)])
 
 
 def _distinct_front(values: NDArray[np.float64]) -> list[int]:
@@ -95,14 +98,14 @@ def _distinct_front(values: NDArray[np.float64]) -> list[int]:
 
 
 def _thinned(
-    kept: Sequence[int], vectors: NDArray[np.float64], weights: NDArray[np.float64], most: int
+    kept: Sequence[int], places: _Sums, scores: NDArray[np.float64], most: int, least: float
 ) -> list[int]:
     """The best score, and then each time the one that is furthest from those before it."""
-    own = vectors[list(kept)]
-    spread = own / np.maximum(np.ptp(own, axis=0), 1e-30) * (np.ptp(own, axis=0) > 0)
-    chosen, gaps = [int(np.argmin(own @ weights))], np.full(len(own), np.inf)
-    while len(chosen) < min(most, len(own)):
-        gaps = np.minimum(gaps, abs(spread - spread[chosen[-1]]).sum(axis=1))
-        gaps[chosen] = -1
+    own = np.log(places[list(kept)] + 1e-9)
+    chosen, gaps = [int(np.argmin(scores[list(kept)]))], np.full(len(own), np.inf)
+    while len(chosen) < most:
+        gaps = np.minimum(gaps, abs(own - own[chosen[-1]]).sum(axis=1))
+        if gaps.max() <= least:
+            break
         chosen.append(int(gaps.argmax()))
     return [kept[n] for n in chosen]

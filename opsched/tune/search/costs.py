@@ -11,27 +11,26 @@ class Costs(msgspec.Struct, frozen=True):
     """Of one call. On a CPU, `latency` is measured seconds. On an accelerator it is modelled
     cycles, and the fields from `utilisation` on are those of `mod.estimate()`.
 
-    `stored` is the bytes of a CPU's packed weights, and `scratch` the most bytes of the workspace
-    and the on-chip memories. `floor` is the latency that the resource named `bound` needs alone.
+    `stored` is the bytes of a CPU's packed weights, and `memory_bytes` has the peak of the workspace
+    and of each on-chip memory. `floor` is the latency that the resource `bound` needs alone.
     """
 
     latency: float
     energy_pj: float | None
     stored: int
-    scratch: int
+    memory_bytes: dict[str, int]
     operations: int
     floor: float = 0.0
     bound: str = ""
     utilisation: float | None = None
     reuse: float | None = None
     dram_bytes: int | None = None
-    memory_bytes: dict[str, int] = {}
     traffic: dict[str, int] = {}
     """Bytes by route, such as "dram -> spad"."""
 
     @property
     def memory(self) -> int:
-        return self.stored + self.scratch
+        return self.stored + sum(self.memory_bytes.values())
 
     @property
     def throughput(self) -> float:
@@ -78,13 +77,16 @@ def ratio(value: float, start: float) -> float:
 def in_sequence(parts: Sequence[Costs]) -> Costs:
     """Of one call of each. Rates and routes are those of the longest."""
     longest = max(parts, key=lambda part: part.latency)
+    names = (name for part in parts for name in part.memory_bytes)
     energies = [part.energy_pj for part in parts if part.energy_pj is not None]
     return structs.replace(
         longest,
         latency=sum(part.latency for part in parts),
         energy_pj=sum(energies) if energies else None,
         stored=sum(part.stored for part in parts),
-        scratch=max(part.scratch for part in parts),
+        memory_bytes={
+            name: max(part.memory_bytes.get(name, 0) for part in parts) for name in names
+        },
         operations=sum(part.operations for part in parts),
         floor=sum(part.floor for part in parts),
     )

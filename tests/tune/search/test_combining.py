@@ -17,13 +17,13 @@ def total(menus, points):
     sums = (
         sum(n * getattr(c, name) for n, c in chosen) for name in ("latency", "energy_pj", "stored")
     )
-    return Costs(*sums, max(costs.scratch for _, costs in chosen), 1)
+    return Costs(*sums, {m: max(c.memory_bytes[m] for _, c in chosen) for m in "ab"}, 1)
 
 
 @pytest.mark.parametrize("seed", range(12))
 def test_the_first_is_the_best_of_all_combinations(seed):
     rng = random.Random(seed)
-    draw = lambda: Costs(*(rng.randrange(1, 99) for _ in range(4)), 1)
+    draw = lambda: Costs(*rng.sample(range(1, 99), 3), {m: rng.randrange(300) for m in "ab"}, 1)
     menus = [Menu(rng.randrange(1, 4), {(("n", n),): draw() for n in range(4)}) for _ in range(4)]
     names = rng.sample(["latency", "energy", "memory"], rng.randrange(1, 4))
     goals = checked_objectives(names, [rng.random() for _ in names], vdevice.get("rocc8"))
