@@ -1,6 +1,7 @@
 """What a worker does with a candidate: builds it, then times, simulates or checks it."""
 
 import time
+from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import partial
@@ -26,6 +27,7 @@ from opsched.graph.program import build_program
 from opsched.runtime.buffers import Array
 from opsched.runtime.tolerances import differing
 from opsched.schedule.state import Schedule
+from opsched.sim.accounts import HOST_WORK
 from opsched.tune.search import peaks
 from opsched.tune.search.costs import Costs, Measured
 from opsched.tune.search.objectives import has_energy_model
@@ -164,17 +166,16 @@ def measure(bench: Bench, job: Job) -> Measured:
 def _simulated(subject: _Subject) -> Costs:
     device = subject.module.target
     run = estimate(subject.now, subject.defined, device, subject.sizes, auto=True, spread="tiles")
-    floors: dict[str, float] = {}
-    for block in run.blocks:
-        floors[block.bound] = floors.get(block.bound, 0) + block.floor / len(run.busy_by_vpe)
+    busy = sum((Counter(block.busy) for block in run.blocks), Counter[str]())
+    least = sum(max(block.ideal, block.busy.get(HOST_WORK, 0)) for block in run.blocks)
     return Costs(
         latency=run.cycles,
         energy_pj=run.energy_pj if has_energy_model(device) else None,
         stored=0,
         memory_bytes=dict(run.memory_bytes),
         operations=operations(subject.blocks, subject.values),
-        floor=sum(floors.values()),
-        bound=max(floors, key=floors.__getitem__, default=""),
+        floor=least / len(run.busy_by_vpe),
+        bound=max(busy, key=busy.__getitem__, default=""),
         utilisation=run.utilisation,
         reuse=run.reuse,
         dram_bytes=run.dram_bytes,

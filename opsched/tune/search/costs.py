@@ -11,8 +11,9 @@ class Costs(msgspec.Struct, frozen=True):
     """Of one call. On a CPU, `latency` is measured seconds. On an accelerator it is modelled
     cycles, and the fields from `utilisation` on are those of `mod.estimate()`.
 
-    `stored` is the bytes of a CPU's packed weights, and `memory_bytes` has the peak of the workspace
-    and of each on-chip memory. `floor` is the latency that the resource `bound` needs alone.
+    `stored` is the bytes of a CPU's packed weights, and `memory_bytes` has the peaks of the
+    workspace and the on-chip memories. `bound` is the busiest resource, and `floor` the latency of
+    the arithmetic, the least traffic or the host's work, whichever is longest.
     """
 
     latency: float
