@@ -327,3 +327,20 @@ def test_a_condition_that_keeps_the_other_operand_in_range_leaves_the_sum_on_the
     term = lambda i, j: a[i, k].astype("int32") * b[k, j].astype("int32")
     y = dsl.compute((9, 9), lambda i, j: dsl.sum(term(i, j), k, where=k <= i))
     assert placements(traced([a, b], y, "rocc8")[0]) == ["host"]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("seed", range(6))
+def test_drawn_convolutions_on_drawn_numbers_and_sizes_of_arrays(seed):
+    rng = np.random.default_rng(seed)
+    pick = lambda *options: options[rng.integers(len(options))]
+    sizes = {"rows": pick(16, 50, 256), "columns": pick(12, 64), "l1_bytes": pick(2048, 65_536)}
+    target = vdevice.get("cim", arrays=pick(2, 3, 7), l2_bytes=pick(8192, 1 << 20), **sizes)
+    groups, image = pick(1, 1, 2), pick([37], [13, 18], [13, 18], [5, 6, 7])
+    x = dsl.placeholder((pick(1, 2), groups * pick(3, 16), *image), "int8", name="x")
+    options = {"strides": pick(1, 2), "dilation": pick(1, 1, 2), "padding": pick(0, 1, 2)}
+    first = mapped(TAILS["cim"], convolved(x, 10, 1, name="first"), name="middle")
+    y = convolved(pick(x, first), groups * pick(5, 37), pick(2, 3), groups=groups, **options)
+    mod, trace = traced([x], pick(y, mapped(TAILS["cim"], y)), target, fuse=pick(False, True))
+    assert set(placements(mod)) == {"device"}
+    assert trace.busy["array_0"]
