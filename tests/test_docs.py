@@ -25,6 +25,7 @@ ROOT = Path(__file__).parents[1]
         "docs/boards.md",
         "docs/offloading.md",
         "docs/vpes.md",
+        pytest.param("docs/workloads.md", marks=pytest.mark.slow),
         pytest.param("docs/sweeps.md", marks=pytest.mark.slow),
         pytest.param("docs/tuning.md", marks=pytest.mark.slow),
     ],
