@@ -142,7 +142,7 @@ def run_function(
 ) -> str:
     """`callees` has each step's C function, or the number of its Python one.
 
-    A step's call sites count from its number in `first_sites`, if that is not empty.
+    A step's call sites count from its number in `first_sites`, if it has any.
     On an accelerator, `begin` gives the statement that starts work on a vPE.
     """
     signature, several = plan.signature, begin is not None and len(plan.scratch) > 1
@@ -209,7 +209,7 @@ def run_function(
             pointers = [scratch(step), *(pointer(step, tensor) for tensor in tensors)]
             listed = ["call", *map(passed, pointers), *addresses[step]]
             listed += map(str, bounds.values())
-            sites = [f"OPSCHED_SITES({first_sites[whole]});"] if first_sites else []
+            sites = [f"OPSCHED_SITES({first_sites[whole]});"] if whole in first_sites else []
             return [*sites, f"{callee}({', '.join(listed)});"]
         if isinstance(callee, str):
             return [f"{callee}({', '.join([*map(name, tensors), *map(text, step.op.sizes)])});"]

@@ -25,7 +25,7 @@ class KindFile:
     def __init__(self, device: VDevice, instructions: Sequence[Instruction], main: Unit) -> None:
         self.device, self._instructions, self._main = device, instructions, main
         self.unit = Unit()
-        self.unit.sites, self.unit.symbols = main.sites, driver_names(device, instructions)
+        self.unit.symbols = driver_names(device, instructions)
         for unit in (self.unit, main):
             unit.namer.taken.update(self.unit.symbols.values())
 

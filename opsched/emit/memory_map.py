@@ -1,6 +1,8 @@
 """Where each buffer of a function lies, and for how long."""
 
 from collections.abc import Callable, Iterator, Mapping
+from dataclasses import replace
+from functools import cache
 
 import msgspec
 
@@ -47,12 +49,15 @@ def memory_map(
     users: dict[object, list[str]] = {}
     workspace, weights = map(device.host_name, ("workspace", "weights"))
     starts = {vpe: _plain(start) for vpe, start in plan.scratch.items()}
+    mapped = cache(lambda kernel, vpe: kernel_map(replace(kernel, vpe=vpe)))
     for step in {s.whole if isinstance(s, Kernel) else s: s for s in plan.steps}.values():
         renamed: Callable[[str], str] = str
         if isinstance(step, ExternCall):
             found = KernelMap(((step.op.name, step.op.name),) * len(tensors_of(step)), ())
         elif isinstance(step, RoutineCall):
             found, renamed = routines[step.symbol], step.renamed
+        elif step.like is not None:
+            found, renamed = mapped(step.like.original, step.vpe), step.like.renamed
         else:
             found = kernel_map(step)
         for tensor, names in zip(tensors_of(step), found.arguments, strict=True):

@@ -1,7 +1,7 @@
 """The functions of a module as C files, and the record of how to call them."""
 
 import math
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 
 from msgspec import structs
 
@@ -117,8 +117,10 @@ def emit_module(
     callees: dict[Step, str | int] = {call: f.name for call, f in in_c.items()}
     callees |= {call: number for number, call in enumerate(in_python)}
     rides = (plan.steps[n] for plan in plans for n in carriers(plan.company))
-    riding = dict.fromkeys(kernels_of(rides))
-    entries, (first_sites, routine_sites) = [], _sites(plans, routines)
+    riding = dict.fromkeys(kernel.origin for kernel in kernels_of(rides))
+    entries, sites = [], _Sites()
+    routine_sites = {routine.symbol: routine.sites for routine in routines}
+    written: dict[ir.Kernel, tuple[str, Collection[Site]]] = {}
     if device.is_accelerator:  # they call the driver, which has state, so they follow it
         unit.functions += [routine.text for routine in routines]
     for plan in plans:
@@ -126,18 +128,25 @@ def emit_module(
         unit.namer.taken.update(vpe_symbol(symbol, vpe) for vpe in plan.scratch)
     for plan in plans:
         signature, symbol = plan.signature, symbols.entries[plan.signature.name]
-        callees |= {step: step.symbol for step in plan.steps if isinstance(step, RoutineCall)}
+        for call in dict.fromkeys(step for step in plan.steps if isinstance(step, RoutineCall)):
+            callees[call] = call.symbol
+            sites.add(call, routine_sites[call.symbol], call.renamed)
         for kernel in kernels_of(plan.steps):
-            callees[kernel] = name = unit.namer.fresh(f"{symbol}_{kernel.name}")
-            file = others.get(kind_of(kernel.device))
-            home = file.unit if file else unit
-            text = kernel_function(kernel, name, list(signature.sizes.values()), home)
-            home.functions.append(titled(kernel, file.exported(text) if file else text))
-            unit.functions += [slice_function(kernel, name)] if kernel in riding else []
+            if kernel.origin not in written:
+                name = unit.namer.fresh(f"{symbol}_{kernel.origin.name}")
+                file = others.get(kind_of(kernel.device))
+                home = file.unit if file else unit
+                home.sites = {}
+                text = kernel_function(kernel, name, list(signature.sizes.values()), home)
+                home.functions.append(titled(kernel, file.exported(text) if file else text))
+                unit.functions += [slice_function(kernel, name)] if kernel.origin in riding else []
+                written[kernel.origin] = name, home.sites
+            callees[kernel], own_sites = written[kernel.origin]
+            sites.add(kernel, own_sites, kernel.like.renamed if kernel.like else str)
         unit.functions.append(plan_function(plan, symbol))
         unit.functions.append(
             run_function(
-                plan, symbol, callees, first_sites, unit, begin if device.is_accelerator else None
+                plan, symbol, callees, sites.firsts, unit, begin if device.is_accelerator else None
             )
         )
         inputs, outputs = (
@@ -191,27 +200,24 @@ def emit_module(
         parallel=unit.parallel or any(routine.parallel for routine in routines),
         architecture=device.processor.architecture,
         c_flags=tuple(device.processor.c_flags),
-        sites=(*routine_sites, *unit.sites),
+        sites=tuple(sites.listed),
         uses=tuple(unit.uses),
         issued={n: tuple(map(every.index, own)) for n, own in issued.items() if others},
         memory_map=tuple(place for plan in plans for place in memory_map(plan, buffers, device)),
     )
 
 
-def _sites(
-    plans: Sequence[FunctionPlan], routines: Sequence[Routine]
-) -> tuple[dict[Step, int], list[Site]]:
-    """Each step's first call site, and those of routines, under each caller's own names."""
-    own = {routine.symbol: routine.sites for routine in routines}
-    firsts: dict[Step, int] = {}
-    sites: list[Site] = []
-    for step in (step for plan in plans for step in plan.steps if isinstance(step, RoutineCall)):
-        firsts[step] = len(sites)
-        sites += [
-            Site(step.renamed(site.stage), site.line, site.loops) for site in own[step.symbol]
-        ]
-    firsts |= {kernel: len(sites) for plan in plans for kernel in kernels_of(plan.steps)}
-    return firsts if sites else {}, sites
+class _Sites:
+    """A module's call sites. Each step that has any has a run of them, under its own names."""
+
+    def __init__(self) -> None:
+        self.listed: list[Site] = []
+        self.firsts: dict[Step, int] = {}
+
+    def add(self, step: Step, sites: Collection[Site], renamed: Callable[[str], str]) -> None:
+        if sites:
+            self.firsts[step] = len(self.listed)
+            self.listed += [Site(renamed(site.stage), site.line, site.loops) for site in sites]
 
 
 def _by_name(functions: list[tuple[str, str]]) -> dict[str, str]:

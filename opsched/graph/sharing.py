@@ -6,23 +6,21 @@ from functools import cache, lru_cache, partial
 
 from opsched.auto.devices.operators import operators_of
 from opsched.auto.rules import auto_schedule
-from opsched.dsl.expr import Checked, walk
-from opsched.dsl.tensor import Constant, Tensor, operations_of
+from opsched.dsl.tensor import Constant
 from opsched.emit.driver import own_instructions
 from opsched.emit.routine import Routine, emit_routine
 from opsched.graph.fingerprint import Description, describe, describe_schedule
 from opsched.graph.growth import Growing
-from opsched.graph.naming import with_new_stem
-from opsched.lower.constants import Folded
+from opsched.graph.links import apart, read_links, renaming, subjects_of, write_links
 from opsched.lower.hollow import hollow_kernel
-from opsched.lower.inspection import lies_within, noting_answers
-from opsched.lower.ir import Kernel, Store, instructions_in, statements
+from opsched.lower.inspection import noting_answers
+from opsched.lower.ir import instructions_in
 from opsched.lower.pipeline import lower, settle
 from opsched.lower.plan import RoutineCall
 from opsched.progress import track
 from opsched.runtime.cache import cached_record, fingerprint
 from opsched.schedule.state import Schedule
-from opsched.vdevice import VDevice, storage
+from opsched.vdevice import VDevice
 
 
 def effective(schedule: Schedule, *, auto: bool = True) -> Schedule:
@@ -122,13 +120,6 @@ def _rooms(candidate: Candidate, description: Description) -> tuple[object, ...]
     return describe((known, own)).digest, *(size.name for size in sizes)
 
 
-def _outside(block: Schedule, description: Description) -> list[object]:
-    """What the links of a routine refer to, and each block has its own of."""
-    ports = {*block.inputs, *block.results}
-    tensors = [tensor for tensor in description.tensors if tensor in ports]
-    return [*block.sizes.values(), *tensors, *description.subjects]
-
-
 def _routine(
     lender: Candidate,
     model: Description,
@@ -139,58 +130,33 @@ def _routine(
 ) -> Routine | None:
     """None if the automatic schedule cannot be shared."""
     block = lender.block
-    # Steps copy the symids, which would take time in proportion to the whole function.
-    own = {t: block.symids[t] for t in (*model.tensors, *block.producers) if t in block.symids}
     with noting_answers() as answers:
-        settled = effective(replace(block, symids=own), auto=auto)
+        settled = effective(apart(block, model), auto=auto)
         if not may_share(settled):
             return None
         (kernel,) = lower({block_name(settled): settled}, lender.growing.rooms)
+    # An instruction may bring checks of its own, which a caller could not put in its words.
     if (called := {*instructions_in(kernel.body)}) and not (
-        called.issubset(own_instructions(block.device)) and _subjects(kernel) <= {*model.subjects}
+        called.issubset(own_instructions(block.device)) and subjects_of(kernel) <= {*model.subjects}
     ):
         return None
     kernel = hollow_kernel(kernel) if hollow else kernel
-    arguments = list(map(_recipe, kernel.arguments))
-    asked = [(_recipe(tensor), most, answer) for (tensor, most), answer in answers.items()]
-    needed = [*arguments, *(tensor for tensor, *_ in asked)]
-    links = storage.encode(
-        (arguments, kernel.shared, kernel.per_thread, asked),
-        _outside(block, model),
-        operations_of(needed, (*block.inputs, *block.results)),
-    )
+    scratch = kernel.shared, kernel.per_thread
+    links = write_links(block, model, list(kernel.arguments), scratch, answers)
     sizes = [*block.sizes.values(), *lender.growing.sizes]
     routine = emit_routine(kernel, lender.symbol, sizes, links, apart=lender.apart)
     on_new(routine)
     return routine
 
 
-def _subjects(kernel: Kernel) -> set[str]:
-    """An instruction may bring checks of its own, which a caller could not put in its words."""
-    values = (v for stmt in statements(kernel.body) if isinstance(stmt, Store) for v in stmt.values)
-    return {part.subject for part in walk(*values) if isinstance(part, Checked)}
-
-
-def _recipe(tensor: Tensor) -> Tensor:
-    return tensor.op.recipe if isinstance(tensor.op, Folded) else tensor
-
-
 def _call(
     routine: Routine, model: Description, block: Schedule, own: Description
 ) -> RoutineCall | None:
     """None if the block's constants would have led to other C."""
-    recipes, shared, per_thread, asked = storage.decode(routine.links, _outside(block, own))
-    renamed = partial(with_new_stem, dict(zip(model.names, own.names, strict=True)))
-    ports = {*block.inputs, *block.results}
-
-    def argument(tensor: Tensor) -> Tensor:
-        if tensor in ports or isinstance(tensor.op, Constant):
-            return tensor
-        return Folded(tensor, renamed(tensor.name)).outputs[0]
-
-    if any(lies_within(argument(tensor), most) != answer for tensor, most, answer in asked):
+    renamed = renaming(model, own)
+    if (found := read_links(routine.links, block, own, renamed)) is None:
         return None
-    arguments, device = tuple(map(argument, recipes)), block.device
+    (arguments, (shared, per_thread)), device = found, block.device
     issued = map(own_instructions(device).__getitem__, routine.instructions)
     subjects = zip(model.subjects, own.subjects, strict=True)
     return RoutineCall(

@@ -224,7 +224,8 @@ class Kernel:
     memory that hold the function's resident buffers, whose offsets are given from the start.
 
     A task is `cut_from` a kernel whose C it calls, with its own values for the loop `bounds` that
-    this takes. It touches only the `boxes` of those arguments that have one.
+    this takes. It touches only the `boxes` of those arguments that have one. A kernel that was
+    lowered for an equal block is `like` that block's, and shares its C.
     """
 
     name: str
@@ -242,10 +243,24 @@ class Kernel:
     bounds: Mapping[Var, int] = field(default_factory=dict)
     boxes: Mapping[Tensor, Box] = field(default_factory=dict)
     cut_from: Kernel | None = None
+    like: Likeness | None = None
 
     @property
     def whole(self) -> Kernel:
         return self.cut_from or self
+
+    @property
+    def origin(self) -> Kernel:
+        """The same for all that share their C."""
+        return self.like.original if self.like else self.whole
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Likeness:
+    """`renamed` gives a kernel's own name for a stage or a buffer of the `original`."""
+
+    original: Kernel
+    renamed: Callable[[str], str]
 
 
 def buffer_of(load: Load) -> Buffer:

@@ -1,7 +1,9 @@
 """Kernels that compute a portion of their result, and the elements that a portion touches."""
 
 from collections.abc import Collection, Iterator, Mapping
+from copy import copy
 from dataclasses import replace
+from typing import Self
 
 from opsched.dsl import index as ix
 from opsched.dsl.index import Derived, Index, Size, Var
@@ -70,6 +72,12 @@ class Footprints:
             if not isinstance(tensor.op, Constant)
         }
         self._accesses = list(dict.fromkeys(self._walk(kernel.body, ())))
+
+    def moved(self, tensors: Mapping[Tensor, Tensor]) -> Self:
+        """Those of the same kernel, with other arguments in place of its own."""
+        other = copy(self)
+        other._accesses = [(tensors[t], indices, around) for t, indices, around in self._accesses]
+        return other
 
     def _walk(
         self, body: Body, around: tuple[For, ...]

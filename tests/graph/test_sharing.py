@@ -7,6 +7,7 @@ from layered import layers, rows_of
 import opsched
 from opsched import dsl, ops, vdevice
 from opsched.graph import program, sharing
+from opsched.graph.tasks import lending
 from opsched.progress import reporting
 from opsched.runtime.compiler import Compiler
 
@@ -124,15 +125,18 @@ def device_layers(shifts, target):
     return opsched.Module([x], [y], target=target), data, expected
 
 
-def test_a_devices_blocks_share_and_keep_their_own_names(work, monkeypatch):
-    mod, data, expected = device_layers([(7, 8), (8, 9), (9, 7)], "rocc8")
+@pytest.mark.parametrize("pes", [1, 2])
+def test_a_devices_blocks_share_and_keep_their_own_names(work, monkeypatch, pes):
+    mod, data, expected = device_layers([(7, 8), (8, 9), (9, 7)], vdevice.get("rocc8", pes=pes))
     exe = mod.compile()
-    assert work()[0] == ["layer0"]
+    assert "void main_layer0(" in exe.source
+    assert "void main_layer1(" not in exe.source
     trace, estimate = exe.trace(data), mod.estimate()
     assert np.array_equal(trace.outputs["layer2"], expected)
-    monkeypatch.setattr(program, "may_share", lambda _: False)
+    for module in (program, lending):
+        monkeypatch.setattr(module, "may_share", lambda _: False)
     apart = mod.compile()
-    assert len(exe.source) < len(apart.source)
+    assert "void main_layer1(" in apart.source
     assert exe.memory_map == apart.memory_map
     alone = apart.trace(data)
     assert trace.cycles == estimate.cycles == alone.cycles
@@ -141,10 +145,12 @@ def test_a_devices_blocks_share_and_keep_their_own_names(work, monkeypatch):
     assert {stage[:5] for stage, _ in origins[0]} >= {"sums0", "sums1", "sums2"}
 
 
-@pytest.mark.parametrize("shifts", [[(8, 9), (40, 8)], [(40, 8), (8, 9)]])
-def test_a_count_that_the_device_would_wrap_keeps_its_block_apart(work, shifts):
+@pytest.mark.parametrize(
+    ("shifts", "pes"), [([(8, 9), (40, 8)], 1), ([(40, 8), (8, 9)], 1), ([(8, 9), (40, 8)], 2)]
+)
+def test_a_count_that_the_device_would_wrap_keeps_its_block_apart(work, shifts, pes):
     for _ in ("made", "cached"):
-        mod, data, expected = device_layers(shifts, "rocc8")
+        mod, data, expected = device_layers(shifts, vdevice.get("rocc8", pes=pes))
         assert np.array_equal(mod.compile()(data), expected)
 
 

@@ -1,11 +1,13 @@
 """Each op-block of a function as operators for each kind of vPE that may run it."""
 
 from collections.abc import Callable, Sequence
+from functools import partial
 
 from opsched.auto.devices.placement import offload
 from opsched.errors import ScheduleError
 from opsched.graph.function import Block, Function
 from opsched.graph.sharing import block_name
+from opsched.graph.tasks.lending import Lender
 from opsched.graph.tasks.operators import Cutting, Operator, operators_of, uncut, whole_operator
 from opsched.graph.tasks.shares import Version
 from opsched.lower.ir import Kernel
@@ -32,6 +34,7 @@ class Versions:
     ) -> None:
         self.function, self.device, self.way, self._threads = function, device, way, threads
         self.cuts = cuts and way not in (None, "blocks")
+        self._lender = Lender()
         self._chooses = way is not None and (cuts or not device.is_accelerator)
         self._vpes = [self._allowed(block, cuts=cuts) for block in function.blocks]
         placed = not device.is_accelerator and any(vpes != (0,) for vpes in self._vpes)
@@ -92,12 +95,16 @@ class Versions:
             own, kept = for_vpe(block, kind), tuple(reserved.get(kind, {}).items())
             cutting = Cutting(parts, direction_of(block), kept)
             alike = tuple(vpe for vpe in vpes if numbers[vpe] == kind)
-            operators = _checked_cut(own, operators_of(own, cutting)) if self.cuts else None
-            try:
-                found.append(Version(operators or [whole_operator(own, cutting)], alike))
-            except ScheduleError as error:
-                raise ScheduleError(f"on vPE {alike[0]}, {error}") from None
+            cut = partial(self._cut, cutting=cutting, vpe=alike[0])
+            found.append(Version(self._lender.operators(own, (cutting, self.cuts), cut), alike))
         return found
+
+    def _cut(self, block: Schedule, cutting: Cutting, vpe: int) -> list[Operator]:
+        operators = _checked_cut(block, operators_of(block, cutting)) if self.cuts else None
+        try:
+            return operators or [whole_operator(block, cutting)]
+        except ScheduleError as error:
+            raise ScheduleError(f"on vPE {vpe}, {error}") from None
 
 
 def _reserved(steps: Sequence[Step]) -> dict[int, dict[str, int]]:
