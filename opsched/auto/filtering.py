@@ -2,18 +2,17 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any
 
 from opsched.auto import access
 from opsched.auto.dots import Dot, dots_for, issue_dots, pack_panels
-from opsched.auto.loops import pack
+from opsched.auto.tiles import pack_as_panels
 from opsched.auto.tiling import default_tiling, opened_tiling
 from opsched.auto.writer import Writer
 from opsched.dsl import dtypes
 from opsched.dsl import index as ix
 from opsched.dsl.arithmetic import cast
-from opsched.dsl.expr import Load, Slot, loads_in
-from opsched.dsl.index import Axis, Index
+from opsched.dsl.expr import Slot, loads_in
+from opsched.dsl.index import Axis
 from opsched.dsl.tensor import Definition
 from opsched.schedule.winograd import Filtering
 from opsched.vdevice.device import Processor
@@ -138,7 +137,7 @@ def schedule_filtering(
     read = next(x for x in loads_in(*writer[products].definition.values) if column in x.vars)
     order = [column, a, b, *reducing]
     if dot is None:
-        packed = _panels(writer, products, read, order, tiling.width)
+        packed = pack_as_panels(writer, products, read, order, column, tiling.width)
     else:
         packed = pack_panels(writer, products, order, column, tiling.width, dot)
     if tiling.ahead:
@@ -171,14 +170,3 @@ def _unrolled(writer: Writer, symid: str, outer: list[Axis], rows: Axis, lanes: 
     writer.order(symid, [*outer, rows, lanes])
     writer.apply("unroll", symid, rows)
     writer.apply("vectorize", symid, lanes)
-
-
-def _panels(writer: Writer, symid: str, read: Load, axes: list[Axis], width: int) -> str:
-    """Each panel's weights are one run of memory, in the order in which they are read."""
-    packed = pack(writer, symid, read, axes)
-
-    def places(i: list[Any]) -> list[Index]:
-        return [i[0] // width, *i[1:], ix.mod(i[0], width)]
-
-    writer.lay_out(packed, places, pad_value=0)
-    return packed

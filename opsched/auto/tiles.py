@@ -12,7 +12,7 @@ from opsched.auto.tiling import Tiling, band_tiles, default_tiling, opened_tilin
 from opsched.auto.writer import Writer
 from opsched.dsl import dtypes
 from opsched.dsl import index as ix
-from opsched.dsl.expr import loads_in
+from opsched.dsl.expr import Load, loads_in
 from opsched.dsl.index import ONE, Axis, Index, Var
 from opsched.schedule.domains import over
 
@@ -114,8 +114,8 @@ def schedule_tiles(
         if column in load.vars:
             own = [axis for axis in (*outer, *reducing) if axis in load.vars]
             at = sum(not axis.reduces for axis in own)
-            panel = pack(writer, tile, load, [*own, column])
-            _cut_into_panels(writer, panel, at, tiling.width)
+            own.insert(at, column)
+            panel = pack_as_panels(writer, tile, load, own, column, tiling.width)
             if not found.has_weights:
                 _pack_at_each_call(writer, panel, at, packing.host, packing.panels)
             elif tiling.ahead and group_loop.extent is not ONE and not (cached or found.time):
@@ -220,13 +220,21 @@ def reduction_order(writer: Writer, tile: str, column: Axis) -> tuple[list[Axis]
     return order, access.contiguous(places, order) if order else []
 
 
-def _cut_into_panels(writer: Writer, panel: str, at: int, width: int) -> None:
-    """The zeros past the last column let the last panel run the same tile as the others."""
+def pack_as_panels(
+    writer: Writer, tile: str, load: Load, axes: Sequence[Axis], column: Axis, width: int
+) -> str:
+    """Copies an operand with these axes, of which the column's stands for a panel's number.
+
+    Each panel is one run of memory. The zeros past the last column let the last panel run the same
+    tile as the others.
+    """
+    panels, at = pack(writer, tile, load, axes), [*map(id, axes)].index(id(column))
     writer.lay_out(
-        panel,
-        lambda i: [*i[:at], i[-1] // width, *i[at:-1], ix.mod(i[-1], width)],
+        panels,
+        lambda i: [*i[:at], i[at] // width, *i[at + 1 :], ix.mod(i[at], width)],
         pad_value=0,
     )
+    return panels
 
 
 def _gather(writer: Writer, matrix: str, threaded: bool) -> None:

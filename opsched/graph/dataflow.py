@@ -12,6 +12,7 @@ from opsched.dsl.index import Axis
 from opsched.dsl.rebuilding import rebuilt
 from opsched.dsl.rewrite import load_rewriter, substituter
 from opsched.dsl.tensor import Compute, Definition, Operation, Scan, Tensor, operations_of
+from opsched.vdevice.device import Processor
 
 Change = Callable[[Compute, Definition], Definition | Operation]
 """Given a compute, and its definition as it reads the rewritten graph: what takes its place."""
@@ -23,7 +24,7 @@ class Graph:
 
     `successors` gives, for each tensor of the graph that this one was made from, the tensor that
     now stands for it. `groups` are the op-blocks, once they are chosen. In a `strict` graph
-    each float operation is rounded on its own.
+    each float operation is rounded on its own. `cpu` is the processor that will run all of it.
     """
 
     inputs: tuple[Tensor, ...]
@@ -32,6 +33,7 @@ class Graph:
     successors: Mapping[Tensor, Tensor] = field(default_factory=dict)
     groups: tuple[tuple[Operation, ...], ...] = ()
     strict: bool = False
+    cpu: Processor | None = None
 
     @cached_property
     def operations(self) -> list[Operation]:

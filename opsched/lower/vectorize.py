@@ -113,7 +113,7 @@ class _Sinker:
         varies = any(loop.var in expr.vars for expr in ir.expressions(stmt))
         match stmt:
             case Store():
-                parts = (replace(self, loop=part) for part in self.partition(stmt))
+                parts = (replace(self, loop=part) for part in self.partition(stmt, facts))
                 return tuple(new for part in parts for new in part.store(stmt, facts))
             # An instruction takes its operands dense, so their lanes cannot be interleaved.
             case Allocate() if not any(isinstance(s, ir.Call) for s in ir.statements(stmt.body)):
@@ -152,9 +152,13 @@ class _Sinker:
             tuple(wide.values()), ir.map_expressions(allocate.body, load_rewriter(change))
         )
 
-    def partition(self, store: Store) -> list[For]:
+    def partition(self, store: Store, facts: Facts) -> list[For]:
         """The loop, cut where a condition in the store changes, if those are fixed places."""
-        loop = self.loop
+        loop, lanes = self.loop, _lanes([store], self.loop.var, self.vector_bytes)
+        if loop.stop - loop.start in {ix.as_index(lanes), ix.as_index(lanes // 2)}:
+            known = facts.within(loop.var, loop.start, loop.stop)
+            if all(can_blend(e, known) for e in walk(*store.values) if isinstance(e, Select)):
+                return [loop]
         cuts = set()
         for claim in _claims(store):
             stride = ix.stride_of(claim, loop.var)

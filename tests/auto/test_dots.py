@@ -151,3 +151,13 @@ def test_winograd_is_refused_where_integers_might_overflow():
     y = ops.integer_conv(data, dsl.constant(np.ones((4, 8, 5, 5), np.int8)), name="y")
     with pytest.raises(opsched.ScheduleError, match="might overflow"):
         opsched.Module([data], [y]).get_op_schedule("main", "y").winograd(y, tile=2)
+
+
+@pytest.mark.parametrize("dtype", ["int8", "uint8"])
+def test_a_model_of_bytes_gets_the_dot_product_of_mixed_signs(dtype):
+    rng = np.random.default_rng(0)
+    data, weights = extreme(rng, (13, 30), dtype), extreme(rng, (30, 21), "int8")
+    graph = product(13, 30, 21, (dtype, "int8"), weights)
+    mod = opsched.Module(*graph, target=cpu("avx-vnni"), fuse=True)
+    assert " vpdpbusd(" in mod.get_op_schedule("main", "c").lower()
+    assert np.array_equal(mod.compile()(data), data.astype(np.int32) @ weights)

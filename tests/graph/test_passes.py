@@ -271,3 +271,10 @@ def test_weights_are_stored_narrow_where_that_is_exact_and_pays(rows, last, stor
     mod = fused([A], product(A, dsl.constant(weights, name="weights"), "y"))
     assert line(mod, "weights") == f"{stored}[256, 256] = constant()"
     np.testing.assert_array_equal(mod.compile()(data), data @ weights)
+
+
+def test_bytes_pass_between_blocks_before_they_are_widened():
+    A = dsl.placeholder((8, 16), name="A")
+    coded = ops.cast(product(A, dsl.constant(floats(16, 16)), "first"), "int8", name="coded")
+    mod = fused([A], ops.sum(ops.cast(coded, "float32", name="wide"), 0, name="y"))
+    assert [block.symids for block in mod.blocks()] == [("first", "coded"), ("wide", "y")]

@@ -1,6 +1,7 @@
 """The passes that simplify a model's graph and cut it into op-blocks, in order."""
 
 from collections.abc import Callable, Mapping
+from dataclasses import replace
 
 from opsched.graph.dataflow import Graph
 from opsched.graph.passes.constants import fold_constants
@@ -12,6 +13,7 @@ from opsched.graph.passes.layouts import choose_layouts
 from opsched.graph.passes.matrices import block_matrices
 from opsched.graph.passes.narrowing import narrow_weights
 from opsched.graph.passes.scales import fold_scales
+from opsched.graph.passes.signs import shift_to_unsigned
 from opsched.graph.passes.strictness import make_strict
 from opsched.graph.passes.subexpressions import merge_equal_computes
 from opsched.graph.passes.views import inline_views
@@ -26,6 +28,7 @@ PASSES: dict[str, Callable[[Graph], Graph]] = {
     "views": inline_views,
     "integers": use_integer_sums,
     "constants": fold_constants,
+    "signs": shift_to_unsigned,
     "divisions": move_divisions,
     "subexpressions": merge_equal_computes,
     "strictness": make_strict,
@@ -41,6 +44,7 @@ _OPTIONAL = ("divisions",)
 def run_passes(graph: Graph, device: VDevice, picks: Mapping[str, object]) -> dict[str, Graph]:
     """The graph as it was given, and after each pass. `picks` turn passes on and off."""
     after = {IMPORTED: graph}
+    graph = replace(graph, cpu=None if device.is_accelerator else device.processor)
     titles = [title for title in PASSES if picks.get(title, title not in _OPTIONAL)]
     for title in track("Simplifying the graph", titles):
         graph = after[title] = PASSES[title](graph)

@@ -6,6 +6,7 @@ from dataclasses import replace
 
 from opsched.auto import access
 from opsched.auto.contractions import Contraction, find_contraction
+from opsched.dsl import dtypes
 from opsched.dsl import index as ix
 from opsched.dsl.conditions import guarded_loads
 from opsched.dsl.expr import loads_in
@@ -35,6 +36,8 @@ def fuse(graph: Graph) -> Graph:
             return free and isinstance(op, Compute) and joins(op, members)
 
         group = _closed_run(graph, anchor, able)
+        if graph.cpu is not None and len(group) > 1 and _widens_bytes(graph, *group[-2:]):
+            group.pop()
         group_of.update(dict.fromkeys(group, group))
 
     for scan in (op for op in graph.operations if isinstance(op, Scan)):
@@ -126,6 +129,14 @@ def _closed_run(
         if not waiting:
             best = len(run)
     return run[:best]
+
+
+def _widens_bytes(graph: Graph, narrow: Operation, op: Operation) -> bool:
+    """Whether it only makes larger elements of bytes, which its one reader had better do."""
+    sizes = [sum(dtypes.byte_size(t.dtype) for t in own.outputs) for own in (narrow, op)]
+    sources = {t.op for t in op.input_tensors if not isinstance(t.op, Constant)}
+    alone = graph.is_private(op) and len(graph.readers[op]) == 1
+    return sizes[0] == 1 < sizes[1] and sources == {narrow} and alone
 
 
 def _is_pointwise(op: Compute, members: set[Operation]) -> bool:
