@@ -96,8 +96,8 @@ def find_contraction(
         width = max(access.typical(column.extent), 1)
         cost = depth * -(-width // _LANES) / width / 2
         if not weights:
-            gathered = any(access.is_scattered(access.offset(x, facts), column) for x in vectors)
-            cost += depth * (1 if gathered else 1 / _LANES) / max(access.points(rows), 1)
+            packing = max(_packing(access.offset(x, facts), column) for x in vectors)
+            cost += depth * packing / max(access.points(rows), 1)
             # An operand that is read down its columns costs more than packing it would.
             places = [access.offset(x, facts) for x in scalars]
             if any(all(access.is_scattered(p, k) for k in definition.reduce_axes) for p in places):
@@ -112,6 +112,13 @@ def combined(values: tuple[Index, ...], digits: tuple[Axis, ...]) -> Index:
     """The number that has these values for its digits."""
     strides = ix.dense_strides(digit.extent for digit in digits)
     return ix.total(value * stride for value, stride in zip(values, strides, strict=True))
+
+
+def _packing(place: Index, column: Axis) -> float:
+    """Cycles to copy an element, if the next is adjacent, within a shuffle's reach, or neither."""
+    if not access.is_scattered(place, column):
+        return 1 / _LANES
+    return 2 / _LANES if ix.stride_of(place, column) is ix.as_index(2) else 1
 
 
 def _is_conditional(part: object) -> bool:

@@ -20,6 +20,9 @@ _ACCUMULATORS = 4
 _FEW_TAPS = 5
 _LARGEST_SQUARE = 16
 _WIDE, _TALL, _RUN, _STREAMS = 256, 32, 1024, 8
+_SHORT_ROW = 16
+"""Vectors. Shorter rows are joined where they are adjacent."""
+
 _LONG_ROW = 4096
 """Elements. A longer row is cut, so that threads can share it."""
 
@@ -93,12 +96,12 @@ def schedule_vectors(
     offsets = [access.offset(load, facts) for load in loads_in(*definition.values)]
     if alone and (tiled := _by_squares(writer, stage, offsets, outer, vector)) is not None:
         return tiled
-    if alone and vector.extent.high < 8 * lanes and not _tests_indices(definition):
+    if alone and vector.extent.high < _SHORT_ROW * lanes and not _tests_indices(definition):
         joined = access.contiguous(offsets, [*outer, vector])
-        if len(joined) > 1 and vector.extent.high % lanes:
+        if len(joined) > 1:
             writer.order(symid, joined)
             outer, vector = outer[: 1 - len(joined)], writer.fuse(symid, joined)
-    if vector.extent.high <= _LONG_ROW and vector.extent.is_constant:
+    if (outer or vector.extent.high <= _LONG_ROW) and vector.extent.is_constant:
         writer.apply("vectorize", symid, vector)
         return outer
     rest, inner = writer.split(symid, vector, _LONG_ROW if alone and not outer else lanes)
@@ -209,4 +212,5 @@ def _by_squares(
 def _tests_indices(definition: Definition) -> bool:
     """Whether its axes appear anywhere but in its reads."""
     parts = (p for p in walk(*definition.values) if not isinstance(p, Load | Index))
-    return any(isinstance(c, Index) for p in parts for c in getattr(p, "children", ()))
+    children = (child for part in parts for child in getattr(part, "children", ()))
+    return any(isinstance(v, Axis) for c in children if isinstance(c, Index) for v in c.vars)

@@ -16,7 +16,7 @@ from opsched.dsl.expr import Load, loads_in
 from opsched.dsl.index import ONE, Axis, Index, Var
 from opsched.schedule.domains import over
 
-_SHORT_LOOP = 16
+_SHORT_LOOP, _LONG_LOOP = 16, 64
 _MANY_TILES = 8
 _DEEP, _LARGE = 128, 1 << 16
 """The terms of a sum, and the elements of an operand."""
@@ -110,6 +110,10 @@ def schedule_tiles(
 
     *outer, row, column = as_matrix(writer, tile, definition.axes, found)
     reducing, run = reduction_order(writer, tile, column)
+    longest = max(reducing, key=lambda axis: access.typical(axis.extent), default=column)
+    if run and access.points(run) < _SHORT_LOOP and access.points([longest]) >= _LONG_LOOP:
+        # The innermost loop must be long enough to repay starting it.
+        reducing, run = [*(axis for axis in reducing if axis is not longest), longest], []
     for load in loads_in(*writer[tile].definition.values):
         if column in load.vars:
             own = [axis for axis in (*outer, *reducing) if axis in load.vars]

@@ -12,6 +12,9 @@ from opsched.vdevice.device import Processor
 _IN_FLIGHT = 8
 """Independent accumulators that keep two pipelines of four cycles busy."""
 
+_SLACK = 1.25
+"""A tile with only just that many loses a turn whenever a load is late."""
+
 _MOST_ROWS = 8
 """Each row of a tile takes a general register for its address."""
 
@@ -141,7 +144,7 @@ def _cycles(
         # A vector comes from further away than a scalar, which breaks ties toward tall tiles.
         loads = count + vectors * (2 if count == 2 else 1)
         return (
-            max(count * vectors, _IN_FLIGHT, 1.1 * loads) / 2 + (loads + vectors) / 16
+            max(count * vectors, _SLACK * _IN_FLIGHT, 1.1 * loads) / 2 + (loads + vectors) / 16
             if count
             else 0
         )

@@ -52,6 +52,9 @@ def harmless(expressions: Sequence[Expr], facts: Facts, schedule: Schedule) -> b
 def whole_tiles(stage: Stage, spans: list[Span], facts: Facts, schedule: Schedule) -> list[Span]:
     """The spans without the upper limits beyond which the stage can compute unneeded elements."""
     definition = stage.definition
+    spans = [
+        _in_vectors(stage, *pair, schedule) for pair in zip(definition.axes, spans, strict=True)
+    ]
     wanted = [
         n
         for n, axis in enumerate(definition.axes)
@@ -77,6 +80,23 @@ def whole_tiles(stage: Stage, spans: list[Span], facts: Facts, schedule: Schedul
     return spans
 
 
+def _vector_width(stage: Stage, schedule: Schedule) -> int:
+    element = dtypes.working_bytes(stage.tensors[0].dtype)
+    return max(schedule.device.processor.vector_bytes // element, 1)
+
+
+def _in_vectors(stage: Stage, axis: Axis, span: Span, schedule: Schedule) -> Span:
+    """A reduction's short row in a box of whole vectors, if it would end in several short ones."""
+    note, width = stage.annotations.get(axis), _vector_width(stage, schedule)
+    if not (stage.definition.combiner and note and note.kind == "vectorize") or stage.requests:
+        return span
+    left = span.extent.offset % width
+    if not span.extent.is_constant or left.bit_count() < 2:
+        return span
+    extent = span.extent - left + (1 << left.bit_length())
+    return replace(span, extent=extent, upper=(*span.upper, span.origin + span.extent - 1))
+
+
 def _tile_ends(stage: Stage, axis: Axis, span: Span, schedule: Schedule) -> tuple[Index, ...]:
     """A span's limits, each moved to the end of its tile. A span of few tiles needs none."""
     inner = stage.loops_of(axis)[-1]
@@ -84,8 +104,7 @@ def _tile_ends(stage: Stage, axis: Axis, span: Span, schedule: Schedule) -> tupl
     if stage.requests or note is None or note.kind != "vectorize":
         return ()
     if inner is axis:
-        element = dtypes.working_bytes(stage.tensors[0].dtype)
-        width = max(schedule.device.processor.vector_bytes // element, 1)
+        width = _vector_width(stage, schedule)
     elif any(isinstance(r, Split) and r.inner is inner and not r.parts for r in stage.relations):
         width = inner.extent.offset if inner.extent.is_constant else 0
     else:

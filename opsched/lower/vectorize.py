@@ -22,6 +22,7 @@ _MOST_IN_A_ROW = 8
 """A loop of more vectors than this stays a loop."""
 
 _MOST_CUTS = 4
+_MOST_CASES = 8
 
 
 def vectorize(kernel: Kernel) -> Kernel:
@@ -206,17 +207,35 @@ class _Sinker:
         exprs = ir.expressions(vector[0])
         free = frozenset().union(*(expr.vars for expr in exprs))
         choices = [e for e in walk(*exprs) if isinstance(e, Select) and lane in e.condition.vars]
-        for truth in (True, False):
-            claims = [c for e in choices for c in implied(e.condition, truth) if lane in c.vars]
+        cases = []
+        for path in _outcomes(choices):
+            claims = [c for e, truth in path for c in implied(e.condition, truth) if lane in c.vars]
             lows = [lowest(claim, ranges, facts) for claim in claims if claim.vars <= free]
-            if agreed := [low for low in lows if low is not None]:
-                mixed = vector
-                if not all(can_blend(choice, facts) for choice in choices):
-                    scalar = substitute_body([store], {self.loop.var: first + lane})
-                    mixed = (For(lane, ZERO, ix.as_index(lanes), scalar),)
-                # The next simplification drops the conditions from the first of the two.
-                return (If(holds(*agreed), vector, mixed),)
-        return vector
+            cases += [agreed] if (agreed := [low for low in lows if low is not None]) else []
+        result = vector
+        if not all(can_blend(choice, facts) for choice in choices) and cases:
+            scalar = substitute_body([store], {self.loop.var: first + lane})
+            result = (For(lane, ZERO, ix.as_index(lanes), scalar),)
+        else:
+            del cases[1:]
+        # The next simplification drops the conditions from each case.
+        for agreed in reversed(cases):
+            result = (If(holds(*agreed), vector, result),)
+        return result
+
+
+def _outcomes(choices: list[Select]) -> list[list[tuple[Select, bool]]]:
+    """The ways in which choices commonly go: each way through one tree, or else all alike."""
+    inner = set(walk(*(arm for e in choices for arm in (e.then, e.otherwise))))
+    roots, known = [e for e in choices if e not in inner], set(choices)
+    if len(roots) != 1 or len(choices) > _MOST_CASES:
+        return [[(e, truth) for e in choices] for truth in (True, False)]
+    (root,) = roots
+    paths = []
+    for truth, arm in ((True, root.then), (False, root.otherwise)):
+        own = [e for e in walk(arm) if isinstance(e, Select) and e in known]
+        paths += [[(root, truth), *rest] for rest in (_outcomes(own) if own else [[]])]
+    return paths
 
 
 def can_blend(select: Select, facts: Facts) -> bool:

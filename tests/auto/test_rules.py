@@ -137,3 +137,12 @@ def test_one_row_times_an_argument_packs_nothing():
     for rows in (0, 1, 2, 7):
         left = integers(rows, 256, dtype="float32")
         np.testing.assert_array_equal(exe(left, right), np.maximum(left @ right, 0))
+
+
+def test_each_part_of_a_concatenation_is_copied_as_vectors():
+    parts = [dsl.placeholder((dsl.var(name),), "uint8", name=name) for name in "abc"]
+    mod, s = scheduled(parts, ops.concatenate(parts, name="y"))
+    vectors = [line for line in s.lower(after="unroll").splitlines() if "if_then_else" not in line]
+    assert all(any(f"= {name}[" in line and "lane" in line for line in vectors) for name in "abc")
+    arrays = [integers(count, dtype="uint8", seed=count) for count in (5000, 77, 4100)]
+    np.testing.assert_array_equal(mod.compile()(*arrays), np.concatenate(arrays))

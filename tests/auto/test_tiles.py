@@ -139,3 +139,13 @@ def test_a_window_over_symbolic_sizes_needs_no_test_in_its_tile():
     weight = dsl.constant(np.ones((16, 4, 3, 3), "float32"))
     mod = opsched.Module([sizes, x], [ops.conv(x, weight, strides=2, name="y")])
     assert "if " not in mod.get_op_schedule("main", "y").lower()
+
+
+def test_a_product_of_few_columns_sums_whole_vectors():
+    weights, a = integers(20, 7, dtype="float32"), dsl.placeholder((2, 20), name="a")
+    mod, s = scheduled(
+        [a], ops.matmul(a, dsl.constant(weights), name="y"), vdevice.get("cpu", isa="avx2")
+    )
+    assert "in vectorized(8)" in s.lower()
+    data = integers(2, 20, dtype="float32")
+    np.testing.assert_array_equal(mod.compile()(data), data @ weights)
