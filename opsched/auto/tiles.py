@@ -34,18 +34,22 @@ class Band:
 def spare_single_rows(writer: Writer) -> None:
     """Gives a product that packs a large operand at each call a version for one row, with no copy.
 
-    The other then ends with a copy of its result, which a deep product does not notice.
+    The other then ends with a copy of its result, which a deep product does not notice. Neither
+    could have bands, so a block that has other reductions, as attention does, is left alone.
     """
     schedule = writer.schedule
-    for stage in schedule.stages:
-        definition = stage.definition
-        symbolic = [axis for axis in stage.roots if not axis.extent.is_constant]
-        if len(symbolic) != 1 or symbolic[0].extent.low > 1 or stage.id in schedule.scans:
+    sums = [s for s in schedule.stages if s.definition.combiner and s.id not in schedule.scans]
+    sized = [[axis for axis in stage.roots if not axis.extent.is_constant] for stage in sums]
+    if not any(len(axes) == 1 for axes in sized):
+        return
+    known = constants(schedule)
+    products = [find_contraction(stage.definition, schedule.facts, known) for stage in sums]
+    for stage, symbolic, found in zip(sums, sized, products, strict=True) if all(products) else ():
+        if found is None or found.has_weights or len(symbolic) != 1:
             continue
-        found = find_contraction(definition, schedule.facts, constants(schedule))
-        if found is None or found.has_weights or [*map(id, found.rows)] != [id(symbolic[0])]:
+        if [*map(id, found.rows)] != [id(symbolic[0])] or symbolic[0].extent.low > 1:
             continue
-        depth = access.points(definition.reduce_axes)
+        depth = access.points(stage.definition.reduce_axes)
         large = depth >= _DEEP and access.points(stage.roots) >= access.points(symbolic) * _LARGE
         if writer.choose(stage.id, "single_row", "kernel", "register tiles", large):
             with writer.if_allowed():

@@ -19,6 +19,8 @@ if TYPE_CHECKING:
     from opsched.emit.vectors import Vectors
 
 _BLOCK = 16
+_SMALLEST = 4
+"""The side of a square that is worth transposing."""
 
 Column = tuple[Buffer, Index, Index, int]
 """A gather's buffer, first offset, stride and number of lanes."""
@@ -35,7 +37,8 @@ class Squares:
     """The gathers of consecutive stores that can be transposed in registers, and their names."""
 
     def __init__(self, stores: Sequence[Store]) -> None:
-        self.squares = {column: square for square in _squares(stores) for column in square}
+        found = _squares(stores) if len(stores) >= _SMALLEST else ()
+        self.squares = {column: square for square in found for column in square}
         self.names: dict[Column, str] = {}
 
     def name(self, printer: "Vectors", load: Load) -> str | None:
@@ -65,7 +68,7 @@ def _squares(stores: Sequence[Store]) -> Iterator[list[Column]]:
         for start in sorted(columns):
             lanes = columns[start][3] if start in columns else 0
             if (
-                lanes >= 4
+                lanes >= _SMALLEST
                 and columns[start][0] not in unsure
                 and all(start + n in columns for n in range(lanes))
             ):

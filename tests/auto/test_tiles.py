@@ -149,3 +149,18 @@ def test_a_product_of_few_columns_sums_whole_vectors():
     assert "in vectorized(8)" in s.lower()
     data = integers(2, 20, dtype="float32")
     np.testing.assert_array_equal(mod.compile()(data), data @ weights)
+
+
+def test_a_stage_is_specialized_only_on_an_axis_whose_extent_varies():
+    x = dsl.placeholder((dsl.var("m"), 5), name="x")
+    mod, s = scheduled([x], ops.sum(ops.abs(x, name="e"), 0))
+    rows, columns = s["e"].op.axis
+    with pytest.raises(opsched.ScheduleError, match="extent only a call knows"):
+        s.specialize("e", columns, 2)
+    short, _ = s.specialize("e", rows, 2)
+    s[short].unroll(s[short].op.axis[0])
+    exec(s.script(), {"mod": mod})
+    exe = mod.compile()
+    for count in (1, 2, 3):
+        data = integers(count, 5, dtype="float32")
+        np.testing.assert_array_equal(exe(data), abs(data).sum(0))
