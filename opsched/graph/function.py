@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
+from weakref import WeakValueDictionary
 
 from opsched.auto.devices.operators import operators_of
 from opsched.dsl.define import tensors_from
@@ -30,7 +31,7 @@ from opsched.errors import ShapeError
 from opsched.graph.bounds import guard_reads, rectangular
 from opsched.graph.dataflow import Graph
 from opsched.graph.partition import partition
-from opsched.graph.passes import IMPORTED, run_passes
+from opsched.graph.passes import IMPORTED, PASSES, run_passes
 from opsched.graph.scans import Scans
 from opsched.graph.signature import open_checks, signature
 from opsched.lower.plan import ExternCall, Signature, SizeCheck
@@ -40,6 +41,23 @@ from opsched.vdevice.device import VDevice
 
 Block = Schedule | ExternCall
 """An op-block: stages with their schedule, or one extern stage."""
+
+
+_Sides = tuple[tuple[Tensor, ...], tuple[Tensor, ...]]
+
+
+@dataclass(frozen=True, eq=False)
+class Source:
+    """What a function is before any device's own pass. It is the same for all accelerators."""
+
+    signature: Signature
+    scans: Scans
+    graphs: Mapping[str, Graph]
+    checks: Sequence[SizeCheck]
+
+
+_sources: WeakValueDictionary[object, Source] = WeakValueDictionary()
+"""While a function lives, its copies for other targets start from its source."""
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -54,7 +72,8 @@ class Function:
 
     signature: Signature
     blocks: tuple[Block, ...]
-    given: tuple[tuple[Tensor, ...], tuple[Tensor, ...]]
+    source: Source
+    given: _Sides
     graphs: Mapping[str, Graph]
     absorbed: Mapping[str, str]
     picks: Mapping[str, Value] = field(default_factory=dict)
@@ -77,28 +96,21 @@ def define_function(
         tensors_from(inputs, f"the inputs of {name}"),
         tensors_from(outputs, f"the outputs of {name}"),
     )
-    arguments, results = tuple(map(unfenced, given[0])), _distinct_results(*given)
-    if len(set(arguments)) < len(arguments) or not results:
-        raise ShapeError(f"{name} needs distinct inputs, and at least one output")
-    for fixed in (tensor for tensor in arguments if isinstance(tensor.op, Constant)):
-        raise ShapeError(f"{fixed.name} is a constant, so it cannot be an input of {name}")
-    operations = operations_of(results, arguments)
-    _check_closed(name, operations, results)
-    scans = Scans(operations, results)
-    names = symids([*(tensor.op for tensor in arguments), *scans.operations])
-    known = signature(name, arguments, results, scans.operations, names)
-
-    checks: list[SizeCheck] = []
-    graph = Graph(arguments, results, known.facts)
-    graphs, guarded = {IMPORTED: graph}, set()
-    absorbed: dict[str, str] = {}
     # Passes and fusion would take apart the groups of stages that whole operators stand for.
     fuse = (fuse or any(picks.values())) and not operators_of(device)
+    key = name, given, fuse, frozenset(picks.items()), device.is_accelerator or device
+    if (source := _sources.get(key)) is None:
+        source, graphs = _source(name, given, device, picks if fuse else None)
+        _sources[key] = source
+    else:
+        graphs = _for_device(source, device) if fuse else dict(source.graphs)
+    known, checks = source.signature, list(source.checks)
+    graph, names = list(graphs.values())[-1], known.symids
+    arguments, results, guarded = graph.inputs, graph.outputs, set()
+    scans = Scans(operations_of(results, arguments), results) if fuse else source.scans
+    absorbed: dict[str, str] = {}
     if fuse:
-        graphs = run_passes(_guarded(graph, names, checks), device, picks)
-        graph = list(graphs.values())[-1]
-        results, guarded = graph.outputs, {op for op in graph.operations if isinstance(op, Compute)}
-        scans = Scans(operations_of(results, arguments), results)
+        guarded = {op for op in graph.operations if isinstance(op, Compute)}
         names, absorbed = _renamed(names, list(graphs.values()), scans.operations)
         known = replace(known, outputs=results, symids=names)
     stages: dict[Operation, Stage] = {
@@ -123,7 +135,36 @@ def define_function(
             own = frozenset(tensor for op in group for tensor in op.outputs if tensor in shared)
             blocks.append(Schedule(device, by_id, own, names, known.sizes, known.facts))
     known = replace(known, checks=(*known.checks, *open_checks(checks)))
-    return Function(known, tuple(blocks), given, graphs, absorbed, picks)
+    return Function(known, tuple(blocks), source, given, graphs, absorbed, picks)
+
+
+def _for_device(source: Source, device: VDevice) -> dict[str, Graph]:
+    """Runs only the passes that a device adds."""
+    added = run_passes(list(source.graphs.values())[-1], device, dict.fromkeys(PASSES, False))
+    return {**source.graphs, **{title: added[title] for title in added if title != IMPORTED}}
+
+
+def _source(
+    name: str, given: _Sides, device: VDevice, picks: Mapping[str, Value] | None
+) -> tuple[Source, dict[str, Graph]]:
+    """With all the graphs for this device. Without `picks`, no pass runs."""
+    arguments, results = tuple(map(unfenced, given[0])), _distinct_results(*given)
+    if len(set(arguments)) < len(arguments) or not results:
+        raise ShapeError(f"{name} needs distinct inputs, and at least one output")
+    for fixed in (tensor for tensor in arguments if isinstance(tensor.op, Constant)):
+        raise ShapeError(f"{fixed.name} is a constant, so it cannot be an input of {name}")
+    operations = operations_of(results, arguments)
+    _check_closed(name, operations, results)
+    scans = Scans(operations, results)
+    names = symids([*(tensor.op for tensor in arguments), *scans.operations])
+    known = signature(name, arguments, results, scans.operations, names)
+    checks: list[SizeCheck] = []
+    graph = Graph(arguments, results, known.facts)
+    graphs = {IMPORTED: graph}
+    if picks is not None:
+        graphs = run_passes(_guarded(graph, names, checks), device, picks)
+    common = {title: graphs[title] for title in (IMPORTED, *PASSES) if title in graphs}
+    return Source(known, scans, common, checks), graphs
 
 
 def _guarded(graph: Graph, names: Mapping[Tensor, str], checks: list[SizeCheck]) -> Graph:

@@ -158,3 +158,15 @@ def test_devices_that_differ_in_one_parameter_do_not_share(work):
     for target in ("rocc8", vdevice.get("rocc8"), vdevice.get("rocc8", dram_bytes_per_cycle=4)):
         device_layers([(8, 8)], target)[0].estimate()
     assert work()[0] == ["layer0"] * 2
+
+
+def test_another_accelerator_starts_from_the_simplified_graph(work):
+    plain, data, expected = device_layers([(8, 9)], "rocc8")
+    sides = plain.signature().inputs, plain.signature().outputs
+    mod, heard = opsched.Module(*sides, target="rocc8", fuse=True), set()
+    with reporting(lambda title, done, total: heard.add(total)):
+        other = mod.retarget(vdevice.get("rocc8", array=4))
+    assert not heard
+    assert other.graph("layouts") == mod.graph("layouts")
+    assert other.graph("matrices") != mod.graph("matrices")
+    assert np.array_equal(other.compile()(data), expected)
