@@ -25,7 +25,7 @@ from opsched.cli.options import (
 )
 from opsched.cli.output import Report, check_destination
 from opsched.cli.quantizing import quantize
-from opsched.cli.search_commands import batch_optimize, optimize
+from opsched.cli.search_commands import batch_optimize, optimize, serve
 from opsched.cli.sweeping import sweep
 from opsched.errors import Error
 
@@ -186,6 +186,7 @@ app.command()(trace)
 app.command()(optimize)
 app.command()(batch_optimize)
 app.command()(sweep)
+app.command()(serve)
 app.command()(disassemble)
 
 

@@ -9,6 +9,7 @@ from opsched.cli import search_options as shared
 from opsched.cli.options import Json, ModelFile, Schedule, Shapes, Target, Threads
 from opsched.cli.output import Report
 from opsched.cli.search_options import Search, option
+from opsched.errors import Error
 
 
 def optimize(
@@ -98,3 +99,25 @@ def batch_optimize(
     from opsched.cli.batches import optimize_folder
 
     optimize_folder(model_dir, output_dir, search, parallel_jobs, model_timeout, report)
+
+
+def serve(
+    port: Annotated[int, option("N", "On 127.0.0.1. With 0, any that is free.")] = 8642,
+    max_upload: Annotated[float, option("MIB", "The size of the largest model.")] = 512.0,
+) -> None:
+    """Optimize models from a page in your browser."""
+    if not 0 <= port < 2**16:
+        raise Error(f"--port takes a number from 0 to 65535, not {port}")
+    if not 0 < max_upload <= 2048:
+        raise Error(f"--max-upload takes a positive size of at most 2048 MiB, not {max_upload}")
+    try:
+        from opsched.web import server
+    except ModuleNotFoundError as missing:
+        raise Error(
+            f'the page needs the package {missing.name}\n  try: pip install "opsched[web]"'
+        ) from None
+
+    def announce(address: str) -> None:
+        print(f"Open {address}\nCtrl-C stops the server, and removes its jobs.", flush=True)
+
+    server.serve(port, round(max_upload * 2**20), announce)

@@ -1,0 +1,1 @@
+"""The page of `opsched serve`, from which a model is optimized in a browser."""
