@@ -47,7 +47,7 @@ class _Teller:
     def searched(self, progress: Progress) -> None:
         if progress.analysis is not None and not (self._folder / ANALYSIS).exists():
             _write(self._folder / ANALYSIS, analysis_section(progress.analysis))
-        self._score = progress.score
+        self._score, self._due = progress.score, 0  # trials end in bursts, whose last must show
         self.tell(progress.phase, progress.done, progress.total)
 
 
