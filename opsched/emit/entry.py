@@ -156,6 +156,7 @@ def run_function(
     def name(thing: Var | Tensor) -> str:
         return namer.name(thing, title(thing))
 
+    @cache
     def text(index: Index) -> str:
         return bare(c_index(index, name, signature.facts))
 

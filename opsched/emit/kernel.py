@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from functools import lru_cache, partial
 from itertools import groupby
 
@@ -28,6 +28,7 @@ from opsched.lower import ir
 from opsched.lower.ir import REGISTER, RESIDENT, Body, Buffer, For, Kernel, Stmt, Store
 from opsched.vdevice import CCall
 
+_MANY_LINES = 2000
 _OWN_NAMES = ("call", "workspace", "closure", "shared", "first", "last", "thread")
 
 
@@ -50,6 +51,15 @@ def _identifiers(line: str) -> tuple[str, ...]:
     return tuple(re.findall(r"\b[A-Za-z_]\w*", code))
 
 
+def _used(names: Collection[str], lines: Iterable[str]) -> set[str]:
+    """Those of some identifiers that the lines mention. A function of tasks has very many lines."""
+    distinct = set(lines)
+    if len(distinct) < _MANY_LINES:
+        return mentions(distinct).intersection(names)
+    found = (name for name in names if any(name in _identifiers(t) for t in distinct if name in t))
+    return set(found)
+
+
 def _shipped(lines: Iterable[str]) -> list[str]:
     """Without those that only tell the simulator where it is."""
     return [line for line in lines if "OPSCHED_" not in line or not SIMULATOR_LINE.match(line)]
@@ -57,7 +67,8 @@ def _shipped(lines: Iterable[str]) -> list[str]:
 
 def constants(values: Mapping[str, str], lines: Sequence[str]) -> list[str]:
     """Declarations of those of some integers, by name, that the lines use."""
-    used, shipped = mentions(lines), mentions(_shipped(lines))
+    used = _used(values, lines) if values else set()
+    shipped = _used(used, _shipped(lines)) if used else set()
     return [
         f"const int64_t {name}{' __attribute__((unused))' * (name not in shipped)} = {value};"
         for name, value in values.items()
@@ -72,9 +83,9 @@ def size_declarations(
     return constants({names(size): f"call->sizes[{n}]" for n, size in enumerate(sizes)}, lines)
 
 
-def unused(parameters: Iterable[str], lines: Iterable[str]) -> list[str]:
+def unused(parameters: Collection[str], lines: Iterable[str]) -> list[str]:
     """Statements that keep a compiler from warning of parameters that the lines do not use."""
-    used = mentions(_shipped(lines))
+    used = _used(parameters, _shipped(lines))
     return [f"(void){name};" for name in parameters if name not in used]
 
 

@@ -72,11 +72,13 @@ class Footprints:
             if not isinstance(tensor.op, Constant)
         }
         self._accesses = list(dict.fromkeys(self._walk(kernel.body, ())))
+        self._own = {tensor: tensor for tensor in self._tensors.values()}
+        self._boxes: dict[tuple[tuple[Var, int], ...], dict[Tensor, Box]] = {}
 
     def moved(self, tensors: Mapping[Tensor, Tensor]) -> Self:
         """Those of the same kernel, with other arguments in place of its own."""
         other = copy(self)
-        other._accesses = [(tensors[t], indices, around) for t, indices, around in self._accesses]
+        other._own = {first: tensors[own] for first, own in self._own.items()}
         return other
 
     def _walk(
@@ -91,6 +93,11 @@ class Footprints:
 
     def boxes(self, bounds: Mapping[Var, int]) -> dict[Tensor, Box]:
         """Each holds all that is read or written of a tensor, at any symbolic size."""
+        if (key := tuple(bounds.items())) not in self._boxes:
+            self._boxes[key] = self._find(bounds)
+        return {self._own[tensor]: box for tensor, box in self._boxes[key].items()}
+
+    def _find(self, bounds: Mapping[Var, int]) -> dict[Tensor, Box]:
         found: dict[Tensor, Box] = {}
         for tensor, indices, around in self._accesses:
             known = {var: (value, value) for var, value in bounds.items()}

@@ -29,7 +29,8 @@ _ARENA = 1 << 42
 _BATCH = 1 << 16
 """Entries that are decoded together."""
 
-_SITE = re.compile(r"^[ \t]*OPSCHED_SITE\(.*\n?", re.MULTILINE)
+_SITE = re.compile(r"^[ \t]*OPSCHED_(SITES?|USES)\(.*\n?", re.MULTILINE)
+"""A line that only the origins of words and the checks for races need."""
 
 _UNOPTIMISED = """\
 #ifdef __clang__
