@@ -116,6 +116,18 @@ static inline void opsched_forget(void) {{
 }}
 """
 
+_CARRYING = """
+/* A core does what rides with its instructions after each of them, and the rest before it waits. */
+OPSCHED_INTERNAL void opsched_meanwhile(int64_t cycles);
+
+static inline void opsched_carrying_fence(void) {
+  opsched_meanwhile(INT32_MAX);
+  opsched_fence();
+}
+#undef opsched_fence
+#define opsched_fence() opsched_carrying_fence()
+"""
+
 _OPERATORS = {"lt": "<", "le": "<=", "eq": "==", "ne": "!=", "and": "&&", "or": "||", "xor": "!="}
 
 
@@ -177,7 +189,7 @@ def driver(
         "" if vpe.sync is None else token_functions(vpe, storage, lambda w: _issue(w, str)),
         mapping_function(device, sequences),
         _beginning(vpe, forgets=bool(registers)),
-        "OPSCHED_INTERNAL void opsched_meanwhile(int64_t cycles);" * carries,
+        _CARRYING * carries,
         *(_function(device, item, sequences[item], names, registers, carries) for item in wanted),
         "#pragma GCC diagnostic pop",
     ]

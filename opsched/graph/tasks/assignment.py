@@ -5,10 +5,14 @@ from dataclasses import dataclass, field
 from heapq import heappop, heappush
 from typing import NamedTuple
 
+import numpy as np
+
+_RIDER_WEIGHT = 0.02
+
 _COVER = 1.1
 """A task takes riders for so many times its own cycles, so that its core need never wait."""
 
-_ISSUING = 0.08
+_ISSUING = 0.12
 """The share of a task's cycles in which its core issues or waits, whatever rides with it."""
 
 
@@ -132,12 +136,34 @@ def longest_paths(cycles: Sequence[float], sources: Sequence[Sequence[int]]) -> 
     return after
 
 
+def depth_first(sources: Sequence[Sequence[int]]) -> list[int]:
+    """Each task's place in an order that finishes all that one result needs before the next."""
+    read = {source for own in sources for source in own}
+    places, seen, count = [0] * len(sources), set(), 0
+    stack = [(-1, (n for n in range(len(sources)) if n not in read))]
+    while stack:
+        if (n := next(stack[-1][1], None)) is not None:
+            seen.add(n)
+            stack.append((n, (source for source in sources[n] if source not in seen)))
+        elif (done := stack.pop()[0]) >= 0:
+            places[done], count = count, count + 1
+    return places
+
+
 def best_assignment(tasks: Sequence[Task], channels: int = 0) -> Assignment:
-    """The longest path goes first. Riders may count for less in it: they then wait until carriers
-    come, and what leads to carriers goes before them."""
-    paired = any(task.carries for task in tasks) and any(task.rides for task in tasks)
-    sources, found = [task.sources for task in tasks], []
-    for weight in (1, 0.25, 0.02) if paired else (1,):
-        cycles = [task.cycles * (weight if task.rides else 1) for task in tasks]
-        found.append(list_schedule(tasks, longest_paths(cycles, sources), channels))
+    """The shortest of a few. In the first, the longest path goes first.
+
+    Carriers and riders overlap only if both are ready. So other orders hurry to the carriers, for
+    which riders count for little in a path, or go depth first, which mixes a chain's layers.
+    """
+    sources = [task.sources for task in tasks]
+    orders: list[Sequence[float]] = [longest_paths([task.cycles for task in tasks], sources)]
+    if any(task.carries for task in tasks) and any(task.rides for task in tasks):
+        paths = longest_paths(
+            [t.cycles * (_RIDER_WEIGHT if t.rides else 1) for t in tasks], sources
+        )
+        ranks = np.argsort(np.argsort(-np.array(paths), kind="stable"))
+        depths = np.array(depth_first(sources))
+        orders += [(-share * depths - (1 - share) * ranks).tolist() for share in (0, 0.5, 1)]
+    found = (list_schedule(tasks, order, channels) for order in orders)
     return min(found, key=lambda assignment: assignment.cycles)

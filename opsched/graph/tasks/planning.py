@@ -27,11 +27,14 @@ _LEAST_CYCLES = 256
 
 _LEAST_ON_CPU = 4096
 
-_GRAINS = 256
+_GRAINS = 512
 """Where a vPE gets several tasks of an operator, each is about one in so many of all its work."""
 
-_HOST_ROUNDS, _DEVICE_ROUNDS = (8, 4096), (4, 32768)
+_HOST_ROUNDS, _DEVICE_ROUNDS = (16, 4096), (8, 16384)
 """At most so many tasks of an operator for each vPE, and if several, of at least so many cycles."""
+
+_EARLY = 0.8
+"""The share of riders that goes between instructions. The rest covers those still in the queues."""
 
 _SLICE_CYCLES = 512
 """Of a rider's work between two instructions. The units run dry in a much longer one."""
@@ -156,7 +159,7 @@ def _order(ledger: Ledger, phases: Sequence[Sequence[Turn]], places: Mapping[Ten
     for turn in (turn for turn in turns if turn.riders):
         at, riders = position[turn.task], [pieces[n] for n in turn.riders]
         pace = sum(rider.cost.cycles for rider in riders) / pieces[turn.task].cost.serial
-        company[at] = Company(pace, tuple(map(_slicing, riders)))
+        company[at] = Company(pace * _EARLY, tuple(map(_slicing, riders)))
         sources[at] = sorted({n for own in sources[at : at + len(riders) + 1] for n in own})
     several = len({vpe for _, vpe in listed}) > 1
     ends = accumulate(sum(1 + len(turn.riders) for turn in phase) for phase in phases[:-1])
