@@ -68,6 +68,7 @@ class Blocked(Compute):
 
 class Blocker:
     """`follow` gives what stands for an expression now, and `name` a name that is not taken.
+    `reuse` may give an earlier copy in place of a new one.
 
     Expressions are over `axes`, by letter, and `batch`. Each stage gets its own copies of them.
     """
@@ -79,7 +80,9 @@ class Blocker:
         facts: Facts,
         follow: Callable[[Expr], Expr],
         name: Callable[[str], str],
+        reuse: Callable[[Compute], Compute] = lambda copy: copy,
     ) -> None:
+        self.reuse = reuse
         self.machine, self.layer, self.follow, self.name = machine, layer, follow, name
         self.matrices = matrices = layer.matrices
         self.unit = layer.product.unit if layer.product else None
@@ -290,8 +293,9 @@ class Blocker:
         """A stage for the host, or for compile time."""
         own: dict[Var, Axis] = {axis: Axis(axis.name, ZERO, axis.extent) for axis in axes}
         definition = Definition(tuple(own.values()), (substitute(value, dict(own.items())),))
-        self.made.append(Compute(self.name(name), definition))
-        return Load(self.made[-1].outputs[0], tuple(axes))
+        used = self.reuse(new := Compute(self.name(name), definition))
+        self.made += [new] * (used is new)
+        return Load(used.outputs[0], tuple(axes))
 
     def blocked(
         self,

@@ -1,6 +1,7 @@
 """Writing the products that a device can run in its blocked layouts, kept from layer to layer."""
 
 from dataclasses import replace
+from functools import partial
 
 from opsched.auto.devices.blocking import Blocker
 from opsched.auto.devices.finding import Finder
@@ -11,8 +12,9 @@ from opsched.dsl.expr import Array, Load
 from opsched.dsl.inline import element
 from opsched.dsl.node import Expr
 from opsched.dsl.rewrite import load_rewriter
-from opsched.dsl.tensor import Compute, Definition, Operation, Tensor
+from opsched.dsl.tensor import Compute, Constant, Definition, Operation, Tensor
 from opsched.graph.dataflow import Graph
+from opsched.graph.passes.subexpressions import EqualComputes
 from opsched.vdevice.device import VDevice
 
 
@@ -29,26 +31,41 @@ def block_matrices(graph: Graph, device: VDevice) -> Graph:
     moved: dict[Array, Tensor] = {}
     views: dict[Array, Definition] = {}
     added: dict[Operation, list[Compute]] = {}
+    equals, users = EqualComputes(), dict[Operation, set[int]]()
+    homes = {op: n for n, group in enumerate(graph.groups) for op in group}
 
     def follow(load: Load) -> Expr:
         load = Load(moved.get(load.source, load.source), load.indices)
         return element(load, views[load.source]) if load.source in views else load
 
+    def reuse(reader: Operation, copy: Compute) -> Compute:
+        """Layers that lay out one activation alike share one copy."""
+        if all(isinstance(tensor.op, Constant) for tensor in copy.input_tensors):
+            return copy
+        users.setdefault(first := equals.first_like(copy), set()).add(homes[reader])
+        return first
+
     def change(op: Compute, definition: Definition) -> Definition | Operation:
         moved.update(zip(op.input_tensors, definition.reads, strict=True))
         if (layer := ends.get(op)) is None:
             return definition if op in inside else definition.map(load_rewriter(follow))
-        blocker = Blocker(machine, layer, graph.facts, load_rewriter(follow), str)
+        blocker = Blocker(
+            machine, layer, graph.facts, load_rewriter(follow), str, partial(reuse, op)
+        )
         view = Compute(op.name, blocker.write(op.name + ".blocks" * (not graph.is_private(op))))
         views[view.outputs[0]], added[view] = view.definition, blocker.made
         return view
 
     result = graph.rewritten(change)
     live = set(result.operations)
-    groups = (
-        [made for op in group for made in (*added.get(op, ()), op) if made in live]
-        for group in result.groups
-    )
+    # A copy for several op-blocks is one itself, so that they still need nothing of each other.
+    apart: dict[int, list[list[Operation]]] = {}
+    for copy, own in users.items():
+        apart.setdefault(min(own), []).extend([[copy]] * (len(own) > 1 and copy in live))
+    groups = []
+    for n, group in enumerate(result.groups):
+        made = (made for op in group for made in (*added.get(op, ()), op) if made in live)
+        groups += [*apart.get(n, ()), [op for op in made if len(users.get(op, ())) < 2]]
     successors = dict(result.successors)
     for layer in layers:
         view = successors[layer.last]

@@ -9,7 +9,7 @@ import numpy as np
 
 _RIDER_WEIGHT = 0.02
 
-_COVER = 1.1
+_COVER = 1.35
 """A task takes riders for so many times its own cycles, so that its core need never wait."""
 
 _ISSUING = 0.12

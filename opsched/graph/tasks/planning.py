@@ -33,8 +33,9 @@ _GRAINS = 512
 _HOST_ROUNDS, _DEVICE_ROUNDS = (16, 4096), (8, 16384)
 """At most so many tasks of an operator for each vPE, and if several, of at least so many cycles."""
 
-_EARLY = 0.8
-"""The share of riders that goes between instructions. The rest covers those still in the queues."""
+_EARLY, _LEAD = 0.85, 1.1
+"""The share of the riders' work that goes between instructions, while the rest covers those still
+in the queues. But a core that got far ahead of its units would only wait for room there."""
 
 _SLICE_CYCLES = 512
 """Of a rider's work between two instructions. The units run dry in a much longer one."""
@@ -158,8 +159,9 @@ def _order(ledger: Ledger, phases: Sequence[Sequence[Turn]], places: Mapping[Ten
     company = {}
     for turn in (turn for turn in turns if turn.riders):
         at, riders = position[turn.task], [pieces[n] for n in turn.riders]
-        pace = sum(rider.cost.cycles for rider in riders) / pieces[turn.task].cost.serial
-        company[at] = Company(pace * _EARLY, tuple(map(_slicing, riders)))
+        work, own = sum(rider.cost.cycles for rider in riders), pieces[turn.task].cost
+        early = min(work, max(work * _EARLY, own.cycles * _LEAD))
+        company[at] = Company(early / own.serial, tuple(map(_slicing, riders)))
         sources[at] = sorted({n for own in sources[at : at + len(riders) + 1] for n in own})
     several = len({vpe for _, vpe in listed}) > 1
     ends = accumulate(sum(1 + len(turn.riders) for turn in phase) for phase in phases[:-1])

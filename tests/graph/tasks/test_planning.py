@@ -123,6 +123,15 @@ def test_the_export_runs_the_plan_on_threads(spread, tmp_path):
     check_export(*compiled(4, spread), tmp_path, on_threads=True)
 
 
+def test_branches_share_one_copy_of_their_input():
+    x = dsl.placeholder((1, 16, 8, 8), "int8", name="x")
+    left, right = layer(x, 8, 1, "left"), layer(x, 16, 1, "right")
+    y = dsl.compute(left.shape, lambda *i: dsl.stop_fusion(left)[i] ^ dsl.stop_fusion(right)[i])
+    mod = on(2, x, y)
+    assert sum(name.endswith(".left") for block in mod.blocks() for name in block.symids) == 1
+    checked_trace(mod.compile(), x, y)
+
+
 def beside_a_pooling(side=12):
     """A product and some host work that need nothing of each other."""
     x = dsl.placeholder((1, 32, side, side), "int8", name="x")
@@ -213,6 +222,6 @@ def test_spread_tasks_are_checked_and_compared_but_not_streamed(tmp_path):
     np.save(tmp_path / "x.npy", data)
     subprocess.run(["make", "-s", "DEBUG=1", "CFLAGS=-O0"], cwd=tmp_path, check=True)
     subprocess.run(["./run", "x.npy", "y.npy"], cwd=tmp_path, check=True, timeout=60)
-    assert exe.compare(tmp_path)
+    assert exe.compare(tmp_path / "opsched-debug")
     with pytest.raises(opsched.UnsupportedError, match=r"(?s)several vPEs.*spread=None"):
         exe.save_stream(tmp_path / "stream", data)
