@@ -7,12 +7,13 @@ import sqlite3
 import subprocess
 import sys
 import time
-from contextlib import closing, suppress
+from contextlib import chdir, closing, suppress
 from pathlib import Path
 
 import numpy as np
 import onnx
 import pytest
+from clusters import cluster
 from onnx_text import parsed
 
 import opsched
@@ -224,3 +225,57 @@ def test_a_batch_kills_a_model_that_hangs(shell):
     assert "ValueError: reached" in ended.out
     with pytest.raises(ProcessLookupError):
         os.kill(int(next(Path().glob("pid *")).name[4:]), 0)
+
+
+OWN_CODE = '''
+import numpy as np
+import opsched
+from opsched import dsl, vdevice
+n = dsl.var("n")
+x, y = dsl.placeholder((n,), name="x"), dsl.placeholder((n,), name="y")
+source = """void add(float *z, const float *x, const float *y, int64_t n) {
+  for (int64_t i = 0; i < n; i++) z[i] = x[i] + y[i];
+}"""
+z = dsl.compute((n,), lambda i: x[i] + y[i], name="z")
+add = vdevice.Instruction("add", z, [x, y], encoding=vdevice.CCall("add", source))
+
+def sort(inputs, outputs):
+    outputs[0][...] = np.sort(inputs[0])
+
+a = dsl.placeholder((64,), name="a")
+twice = dsl.compute(a.shape, lambda i: a[i] + a[i], name="twice")
+mod = opsched.Module([a], [dsl.extern(a.shape, [twice], sort, name="sorted")])
+stage = mod.get_op_schedule("main", twice)[twice]
+stage.tensorize(stage.op.axis[0], add)
+'''
+
+
+@pytest.mark.slow
+def test_a_script_keeps_the_users_own_code(shell):
+    Path("m.py").write_text(OWN_CODE)
+    options = ("--search-budget", "1", "--objectives", "memory", "-o", "out/x.py")
+    assert shell("optimize", "m.py", *options).status == 0
+    Path("m.py").unlink()
+    assert "tensorize" in Path("out/x.py").read_text()
+    subprocess.run([sys.executable, Path("out/x.py").absolute()], cwd="/", check=True)
+    np.save("a.npy", a := WEIGHTS.ravel()[:64])
+    assert shell("run", "out/x.py", "a.npy", "-o", "y.npy").status == 0
+    np.testing.assert_array_equal(np.load("y.npy"), np.sort(a + a))
+
+
+@pytest.mark.slow
+def test_a_batch_on_a_cluster_with_a_device_from_a_file(shell, tmp_path):
+    (models := Path("models")).mkdir()
+    (models / "a.py").write_text(PRODUCT)
+    (models / "b.py").write_text("import os\nos._exit(7)")
+    Path("board.py").write_text(
+        "from dataclasses import replace\nfrom opsched import vdevice\n"
+        "device = replace(vdevice.get('rocc8', pes=2), name='board')"
+    )
+    options = ("--model-dir", "models", "--target", "board.py", *QUICK, "--json")
+    (elsewhere := tmp_path / "cluster").mkdir()
+    with chdir(elsewhere), cluster(elsewhere, 1) as started, chdir(tmp_path):
+        ended = shell("batch-optimize", *options, "-o", "out", "--scheduler", started.address)
+    first, second = json.loads(ended.out)["models"]
+    assert (first["status"], first["target"], second["status"]) == ("optimized", "board", "crash")
+    assert facts(shell("trace", "out/a.py", "--json"))["cycles"] == first["after"]["latency"]

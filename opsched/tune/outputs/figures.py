@@ -36,13 +36,15 @@ def cards(result: Optimization) -> list[tuple[str, str, str]]:
     unit, first, now = result.analysis.unit, result.baseline, result.after
     latency = " to ".join(show_latency(costs.latency, unit) for costs in (first, now))
     latency += " modelled cycles" if unit == "cycles" else ", measured"
-    found = [(f"{result.speedup:.3f}x", "Speedup", latency)]
+    against = "" if first is result.before else ", against the baseline"
+    found = [(f"{result.speedup:.3f}x", f"Speedup{against}", latency)]
     if (saved := result.energy_reduction) is not None:
         energy = " to ".join(f"{(costs.energy_pj or 0) / 1e6:,.3f}" for costs in (first, now))
-        found.append((_percent(-saved), "Modelled energy", f"{energy} uJ"))
-    sizes = (first if first.memory else result.before).memory, now.memory
+        found.append((_percent(-saved), f"Modelled energy{against}", f"{energy} uJ"))
+    sizes = first.memory or result.before.memory, now.memory
     change = _percent(100 * (ratio(sizes[1], sizes[0]) - 1)) if sizes[0] else f"{sizes[1]:,}"
-    found.append((change, "Memory", f"{sizes[0]:,} to {sizes[1]:,} bytes"))
+    title = "Memory" + against * bool(first.memory)
+    found.append((change, title, f"{sizes[0]:,} to {sizes[1]:,} bytes"))
     spent = f"in {result.seconds:,.1f} s; {_STOPS[result.stopped]}"
     return [*found, (f"{len(result.trials):,}", "Trials", spent)]
 
