@@ -82,6 +82,7 @@ def test_bad_options_come_before_any_work(shell, options, message):
     assert sorted(path.name for path in Path().iterdir()) == ["arch.json", "cim.toml", "m.py"]
 
 
+@pytest.mark.slow
 def test_every_output_has_the_winner(shell):
     Path("m.py").write_text(PRODUCT)
     Path("arch.json").write_text('{"fenced": true}')

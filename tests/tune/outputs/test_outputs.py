@@ -102,6 +102,7 @@ def test_script_rebuilds_the_winner_after_a_move(result, tmp_path):
     np.testing.assert_array_equal(mod.compile()(a), a.astype(int) @ WEIGHTS.T.astype(int))
 
 
+@pytest.mark.slow
 def test_script_keeps_a_device_that_has_no_name(result, tmp_path):
     module = product(replace(vdevice.get("rocc8", pes=2), name="mine"))
     replace(result, module=module).save(tmp_path / "x.py")
