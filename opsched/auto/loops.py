@@ -5,8 +5,9 @@ from collections.abc import Sequence
 from opsched.auto import access
 from opsched.auto.writer import Writer
 from opsched.dsl import index as ix
+from opsched.dsl.arithmetic import TRUE
 from opsched.dsl.expr import Checked, Load, loads_in, walk
-from opsched.dsl.index import ONE, Axis, Index
+from opsched.dsl.index import ONE, Axis, Index, Var
 from opsched.dsl.reducers import in_any_order
 from opsched.dsl.tensor import Constant, Definition, Tensor
 from opsched.schedule.domains import over
@@ -14,6 +15,9 @@ from opsched.schedule.stage import Stage
 
 PARALLEL_WORK = 1 << 16
 """Points of a stage, below which waking threads costs more than it saves."""
+
+MOST_PHASES = 4
+"""Of a row whose elements take turns, as the even and the odd ones do."""
 
 _TASKS = 16
 _ACCUMULATORS = 4
@@ -36,10 +40,12 @@ def vector_axis(writer: Writer, stage: Stage, fixed: Sequence[Axis]) -> Axis | N
     """The axis along which most accesses are adjacent. Outer loops hold the `fixed` ones still."""
     definition, facts = stage.definition, writer.schedule.facts
     spatial = [axis for axis in access.moving(definition.axes) if axis not in set(fixed)]
-    options = spatial[-1:]
+    options, lengths = spatial[-1:], {axis: axis.extent.high for axis in stage.roots}
     if definition.combiner is not None:
         if in_any_order(definition.combiner):
-            options += [axis for axis in definition.reduce_axes[::-1] if axis.extent.high >= 16]
+            run = short_rows(writer, stage, definition.reduce_axes)
+            lengths |= dict.fromkeys(run[-1:], access.points(run))
+            options += [axis for axis in definition.reduce_axes[::-1] if lengths[axis] >= 16]
         options += spatial[-2::-1]
     checks = [part for part in walk(*definition.values) if isinstance(part, Checked)]
     varying = [part.position for part in checks] + list(loads_in(definition.where))
@@ -50,7 +56,7 @@ def vector_axis(writer: Writer, stage: Stage, fixed: Sequence[Axis]) -> Axis | N
 
     def cost(axis: Axis) -> float:
         gathers = sum(access.is_scattered(place, axis) for place in offsets)
-        return gathers + 1 / min(max(axis.extent.high, 1), 8) + (axis not in set(spatial[-1:])) / 16
+        return gathers + 1 / min(max(lengths[axis], 1), 8) + (axis not in set(spatial[-1:])) / 16
 
     if not options:
         return None
@@ -71,32 +77,16 @@ def schedule_vectors(
     if vector is None:
         return outer
     lanes = access.lanes(definition, writer.processor)
-    reducing = [axis for axis in definition.reduce_axes if axis is not vector]
     if definition.combiner is not None:
-        _lay_out_weights(writer, symid, vector)
-        vectors = _accumulators(vector, lanes, len(definition.values))
-        counts = (n for n in (1, 2, 3, 4, 6, 8) if n * lanes <= vector.extent.high)
-        vectors = writer.choose(
-            symid, "accumulators", "instruction", "vector loops", vectors, lambda: counts
-        )
-        if not vector.reduces and _walks_down_columns(writer, stage, vector):
-            return [*outer, _by_rows(writer, stage, vector, lanes * vectors)]
-        rest, inner = writer.split(symid, vector, lanes * vectors)
-        if vector.reduces:
-            writer.order(symid, [*reducing, rest, inner])
-        else:
-            # Around the whole reduction, the last vector may overlap the one before it.
-            ragged = vector.extent.is_constant and vector.extent.offset % lanes
-            writer.order(symid, [rest, inner, *reducing] if ragged else [rest, *reducing, inner])
-        writer.apply("vectorize", symid, inner)
-        if not vector.reduces and reducing and 1 < reducing[-1].extent.high <= _FEW_TAPS:
-            writer.apply("unroll", symid, reducing[-1])
-        return outer if vector.reduces else [*outer, rest]
+        return _reduce_in_vectors(writer, stage, vector, outer, alone=alone)
     facts = over(stage.roots, writer.schedule.facts)
     offsets = [access.offset(load, facts) for load in loads_in(*definition.values)]
+    if (alone or not outer) and (phase := _phase(stage, offsets, vector)) is not None:
+        writer.apply("unroll", symid, phase)
+        outer, alone = [axis for axis in outer if axis is not phase], False
     if alone and (tiled := _by_squares(writer, stage, offsets, outer, vector)) is not None:
         return tiled
-    if alone and vector.extent.high < _SHORT_ROW * lanes and not _tests_indices(definition):
+    if alone and vector.extent.high < _SHORT_ROW * lanes and not _tested(definition):
         joined = access.contiguous(offsets, [*outer, vector])
         if len(joined) > 1:
             writer.order(symid, joined)
@@ -109,13 +99,69 @@ def schedule_vectors(
     return outer or [rest]
 
 
+def _reduce_in_vectors(
+    writer: Writer, stage: Stage, vector: Axis, outer: list[Axis], *, alone: bool
+) -> list[Axis]:
+    definition, symid = stage.definition, stage.id
+    lanes = access.lanes(definition, writer.processor)
+    reducing = [axis for axis in definition.reduce_axes if axis is not vector]
+    _lay_out_weights(writer, symid, vector)
+    if not vector.reduces and _walks_down_columns(writer, stage, vector):
+        return [
+            *outer,
+            _by_rows(writer, stage, vector, lanes * _accumulators(vector, lanes, stage)),
+        ]
+    joined = short_rows(
+        writer, stage, definition.reduce_axes if vector.reduces else definition.axes
+    )
+    if (alone or vector.reduces) and vector in set(joined):
+        outer, reducing = ([a for a in own if a not in set(joined)] for own in (outer, reducing))
+        writer.order(symid, joined)
+        vector = writer.fuse(symid, joined)
+    ragged = vector.extent.is_constant and vector.extent.offset % lanes
+    if vector.reduces and ragged:
+        writer.order(symid, [*reducing, vector])
+        writer.apply("vectorize", symid, vector)
+        return outer
+    counts = (n for n in (1, 2, 3, 4, 6, 8) if n * lanes <= vector.extent.high)
+    vectors = _accumulators(vector, lanes, stage)
+    vectors = writer.choose(
+        symid, "accumulators", "instruction", "vector loops", vectors, lambda: counts
+    )
+    rest, inner = writer.split(symid, vector, lanes * vectors)
+    writer.apply("vectorize", symid, inner)
+    if vector.reduces:
+        writer.order(symid, [*reducing, rest, inner])
+        return outer
+    # Around the whole of a short reduction, the last vector may overlap the one before it.
+    around = ragged and access.points(reducing) <= _FEW_TAPS**2
+    writer.order(symid, [rest, inner, *reducing] if around else [rest, *reducing, inner])
+    if reducing and 1 < reducing[-1].extent.high <= _FEW_TAPS:
+        writer.apply("unroll", symid, reducing[-1])
+    return [*outer, rest]
+
+
+def short_rows(writer: Writer, stage: Stage, axes: Sequence[Axis]) -> list[Axis]:
+    """The last of a reduction's axes, if its rows are short and it reads several as one."""
+    definition, axes = stage.definition, access.moving(axes)
+    if len(axes) < 2 or definition.where is not TRUE or not axes[-1].extent.is_constant:
+        return []
+    if axes[-1].extent.high >= _ACCUMULATORS * access.lanes(definition, writer.processor):
+        return []
+    facts = over(stage.roots, writer.schedule.facts)
+    joined = access.contiguous(
+        [access.offset(x, facts) for x in loads_in(*definition.values, *definition.init)], axes
+    )
+    return joined if len(joined) > 1 and _tested(definition).isdisjoint(joined) else []
+
+
 def uses_threads(writer: Writer, symid: str, default: bool) -> bool:
     return writer.choose(symid, "threads", "operator", "threads", default)
 
 
-def _accumulators(vector: Axis, lanes: int, results: int) -> int:
+def _accumulators(vector: Axis, lanes: int, stage: Stage) -> int:
     """Vectors of each result. A reduction is bound by the latency of its steps, so it has some."""
-    usual, length = _ACCUMULATORS // results or 1, vector.extent.high
+    usual, length = _ACCUMULATORS // len(stage.tensors) or 1, vector.extent.high
     if vector.reduces or not vector.extent.is_constant:
         return usual if length >= usual * lanes else 1
     options = (usual, usual + 1, usual + 2, max(usual - 1, 1))
@@ -177,6 +223,17 @@ def _lay_out_weights(writer: Writer, symid: str, vector: Axis) -> None:
                 pack(writer, symid, load, [*axes, vector])
 
 
+def _phase(stage: Stage, offsets: Sequence[Index], vector: Axis) -> Axis | None:
+    """The short axis just outside the vector, if it picks among the elements of one row."""
+    match stage.definition.axes[-2:]:
+        case (phase, last) if (
+            last is vector and 1 < phase.extent.low <= phase.extent.high <= MOST_PHASES
+        ):
+            pairs = ((ix.stride_of(place, phase), ix.stride_of(place, vector)) for place in offsets)
+            return phase if any(a is ONE and b is phase.extent for a, b in pairs) else None
+    return None
+
+
 def _by_squares(
     writer: Writer, stage: Stage, offsets: Sequence[Index], outer: list[Axis], vector: Axis
 ) -> list[Axis] | None:
@@ -189,7 +246,7 @@ def _by_squares(
     if (at := next(found, None)) is None:
         return None
     along, down = [outer[at]], [vector]
-    if not _tests_indices(stage.definition):
+    if not _tested(stage.definition):
         along = access.contiguous(offsets, outer[: at + 1])
         down = access.contiguous(offsets, [*outer[at + 1 :], vector])
     symid, processor = stage.id, writer.processor
@@ -209,8 +266,10 @@ def _by_squares(
     return [*before, band, *between, rest]
 
 
-def _tests_indices(definition: Definition) -> bool:
-    """Whether its axes appear anywhere but in its reads."""
-    parts = (p for p in walk(*definition.values) if not isinstance(p, Load | Index))
+def _tested(definition: Definition) -> set[Var]:
+    """Its axes that appear anywhere but in its reads."""
+    parts = (
+        p for p in walk(*definition.values, *definition.init) if not isinstance(p, Load | Index)
+    )
     children = (child for part in parts for child in getattr(part, "children", ()))
-    return any(isinstance(v, Axis) for c in children if isinstance(c, Index) for v in c.vars)
+    return {v for c in children if isinstance(c, Index) for v in c.vars if isinstance(v, Axis)}

@@ -3,13 +3,11 @@
 from collections.abc import Sequence
 
 from opsched.auto import access
-from opsched.auto.loops import vector_axis
+from opsched.auto.loops import MOST_PHASES, vector_axis
 from opsched.auto.writer import Writer
 from opsched.dsl import index as ix
 from opsched.dsl.expr import loads_in
 from opsched.schedule.stage import Stage
-
-_MOST_PHASES = 4
 
 
 def store_by_phase(writer: Writer, stage: Stage, readers: Sequence[Stage]) -> bool:
@@ -22,7 +20,7 @@ def store_by_phase(writer: Writer, stage: Stage, readers: Sequence[Stage]) -> bo
         return False
     place, vector = reads[0].indices[-1], reader.axes[-1]
     stride = ix.stride_of(place, vector)
-    if stride is None or not stride.is_constant or not 1 < stride.offset <= _MOST_PHASES:
+    if stride is None or not stride.is_constant or not 1 < stride.offset <= MOST_PHASES:
         return False
     repeats = access.points(reader.reduce_axes) >= 2 * stride.offset**2
     wide = access.typical(vector.extent) >= access.lanes(reader, writer.processor)
@@ -31,8 +29,5 @@ def store_by_phase(writer: Writer, stage: Stage, readers: Sequence[Stage]) -> bo
     steps = len(writer.schedule.steps)
     if writer.choose(stage.id, "phases", "kernel", "vector loops", True):
         with writer.if_allowed():
-            axes = writer.lay_out(
-                stage.id, lambda i: [*i[:-1], ix.mod(i[-1], stride), i[-1] // stride]
-            )
-            writer.apply("unroll", stage.id, axes[-2])
+            writer.lay_out(stage.id, lambda i: [*i[:-1], ix.mod(i[-1], stride), i[-1] // stride])
     return len(writer.schedule.steps) > steps

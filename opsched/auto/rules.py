@@ -9,7 +9,14 @@ from opsched.auto.devices.placement import offload
 from opsched.auto.dots import best_dot, schedule_dots
 from opsched.auto.filtering import allowed_tiles, best_tile, schedule_filtering
 from opsched.auto.inlining import constants, is_border, to_inline
-from opsched.auto.loops import PARALLEL_WORK, schedule_vectors, share_out, uses_threads, vector_axis
+from opsched.auto.loops import (
+    PARALLEL_WORK,
+    schedule_vectors,
+    share_out,
+    short_rows,
+    uses_threads,
+    vector_axis,
+)
 from opsched.auto.phases import store_by_phase
 from opsched.auto.strips import Strips, fetch_ahead, find_strips, rows_together
 from opsched.auto.tiles import Band, schedule_tiles, spare_single_rows
@@ -175,9 +182,13 @@ class _Rules:
         in_scan = root.id in flat.scans
         vector = vector_axis(writer, root, root.definition.axes[:in_scan])
         outer = [a for a in access.moving(root.definition.axes[in_scan:]) if a is not vector]
-        strips = find_strips(
-            flat, root, outer, lambda s: self.is_free(root) and self.is_attachable(s)
-        )
+
+        def able(stage: Stage) -> bool:
+            # In strips, a reduction could not join its short rows to fill vectors.
+            joins = stage.definition.combiner and short_rows(writer, stage, stage.definition.axes)
+            return self.is_free(root) and self.is_attachable(stage) and not joins
+
+        strips = find_strips(flat, root, outer, able)
         if strips.depths and not writer.choose(root.id, "attach", "kernel", "strips", True):
             strips = find_strips(flat, root, outer, lambda _: False)
         sites, overlaps = list(outer), {}
