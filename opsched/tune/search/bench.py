@@ -120,9 +120,11 @@ class _Subject:
         return self.bench.kept(key, self._compiled)
 
     def _compiled(self) -> Executable:
-        device = self.module.target
-        program, _ = build_program([self.now], [self.defined], device, auto=True, spread="tiles")
-        return Executable(program, self.bench.threads)
+        both, threads = ([self.now], [self.defined]), self.bench.threads
+        program, _ = build_program(
+            *both, self.module.target, auto=True, spread="auto", threads=threads
+        )
+        return Executable(program, threads)
 
     def inputs(self) -> list[Array]:
         """By tensor, since a merge may take them in another order."""
@@ -165,7 +167,7 @@ def measure(bench: Bench, job: Job) -> Measured:
 
 def _simulated(subject: _Subject) -> Costs:
     device = subject.module.target
-    run = estimate(subject.now, subject.defined, device, subject.sizes, auto=True, spread="tiles")
+    run = estimate(subject.now, subject.defined, device, subject.sizes, auto=True, spread="auto")
     busy = sum((Counter(block.busy) for block in run.blocks), Counter[str]())
     least = sum(max(block.ideal, block.busy.get(HOST_WORK, 0)) for block in run.blocks)
     return Costs(

@@ -5,9 +5,9 @@ from typing import Any, TypeVar
 
 import msgspec
 
-from opsched.graph.fingerprint import describe
 from opsched.runtime.cache import fingerprint, own_sources
 from opsched.runtime.store import Store
+from opsched.tune.digests import device_digest
 from opsched.tune.executors import Executor, Failure
 from opsched.tune.search.bench import Bench, Job, build, measure
 from opsched.tune.search.costs import Measured
@@ -33,7 +33,7 @@ class Evaluator:
         device = bench.module.target
         self._timed = not device.is_accelerator
         machine = (executor.machine, bench.threads) if self._timed else ()
-        self._setting = fingerprint(own_sources(), describe(device).digest, machine)
+        self._setting = fingerprint(own_sources(), device_digest(device), machine)
         self.use(bench)
 
     def use(self, bench: Bench) -> None:
