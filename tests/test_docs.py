@@ -26,6 +26,7 @@ ROOT = Path(__file__).parents[1]
         "docs/offloading.md",
         "docs/vpes.md",
         pytest.param("docs/workloads.md", marks=pytest.mark.slow),
+        pytest.param("docs/across-blocks.md", marks=pytest.mark.slow),
         pytest.param("docs/sweeps.md", marks=pytest.mark.slow),
         pytest.param("docs/tuning.md", marks=pytest.mark.slow),
     ],

@@ -23,6 +23,7 @@ from opsched.dsl.names import unfenced
 from opsched.dsl.tensor import Tensor
 from opsched.errors import RefusalError, ScheduleError, ShapeError
 from opsched.graph.blocks import OpBlock, describe_block
+from opsched.graph.chaining import chain_groups
 from opsched.graph.choices import graph_choices
 from opsched.graph.comparison import Comparison, compare
 from opsched.graph.function import Function, define_function
@@ -171,6 +172,16 @@ class Module:
         name, line = self._name(funcname), users_line()
         with attempting("choose", f"for {name}", line), rare_collection():
             self._groupings[name].choose(values, self.target, f"the choice at {line}")
+
+    def merge_chains(self, funcname: str | None = None) -> list[OpSchedule]:
+        """Merges the op-blocks with no steps whose layers can then pass their results on chip.
+
+        It returns the handles of the new blocks.
+        """
+        grouping, line = self._groupings[self._name(funcname)], users_line()
+        groups = chain_groups(grouping.function, self._function(funcname))
+        grouping.regroup(groups, f"the merge at {line}")
+        return [grouping.locate(group[0])[0] for group in groups]
 
     def signature(self, funcname: str | None = None) -> Signature:
         """A function's `inputs` and `outputs`, its symbolic `sizes`, and its tensors' `symids`."""

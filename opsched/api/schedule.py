@@ -13,6 +13,8 @@ import numpy as np
 
 from opsched.api.stage import OpStage, StageOperation
 from opsched.auto.choices import Choice
+from opsched.auto.devices.links import cache_operand
+from opsched.auto.devices.placement import chain
 from opsched.auto.devices.rewriting import as_matrices
 from opsched.auto.picking import choose, space_of, unscheduled
 from opsched.auto.rules import auto_schedule
@@ -335,6 +337,24 @@ class OpSchedule:
         """
         with self._attempting("as_matrices", f"the op-block of {block_name(self.initial)}"):
             self.state = as_matrices(self.state, self._line or users_line())
+
+    def cache_operand(self, sums: Key) -> Tensor:
+        """Gives a product in blocks a copy of the layer before it, which it reads with no gather.
+
+        For a window, that is a padded image, and the taps become an outer loop of the sum.
+        """
+        symid = self._stage(sums).id
+        with self._attempting("cache_operand", symid):
+            self.state, kept = cache_operand(self.state, symid, self._line or users_line())
+        return kept
+
+    def chain(self, rows: int | None = None) -> None:
+        """Writes the steps that keep on chip each result which only the next product reads.
+
+        The last layer runs in bands of at least so many `rows` of its matrix, around the others.
+        """
+        with self._attempting("chain", f"the op-block of {block_name(self.initial)}"):
+            self.state = chain(self.state, _plain(rows), self._line or users_line())
 
     def choices(self) -> dict[str, Choice]:
         """The parameters of the automatic schedule, as far as those already chosen lead to them."""

@@ -127,6 +127,16 @@ class OpStage:
         """
         self._apply("compute_at", self.schedule._stage(stage), axis)
 
+    def compute_during(self, stage: OpStage, axis: Axis) -> None:
+        """Computes all of it, a piece in each iteration of a loop of an earlier stage.
+
+        for i in range(2): A[i] = ...   ->   for i in range(2):
+        for k in range(8): W[k] = ...          for k in range(4 * i, 4 * i + 4): W[k] = ...
+        B = A and W                            A[i] = ...
+                                             B = A and W
+        """
+        self._apply("compute_during", self.schedule._stage(stage), axis)
+
     def store_at(self, stage: OpStage, axis: Axis) -> None:
         """Allocates further out than `compute_at`. What consecutive iterations share is kept."""
         self._apply("store_at", self.schedule._stage(stage), axis)

@@ -15,6 +15,7 @@ from opsched.lower import ir
 from opsched.lower.ir import Allocate, Body, Buffer, For, If, Kernel, Produce, Stmt
 from opsched.lower.tidy import substitute_body
 from opsched.schedule.refusal import handle, refused
+from opsched.vdevice.instruction import DRAM
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -88,10 +89,19 @@ def _pipeline(body: Body, stage: Produce, around: tuple[Stmt, ...]) -> Body:
                 outer.var in end.vars for inner in loops for end in (inner.start, inner.stop)
             )
             renewed = used & {*ir.allocated([outer])} - {*group.buffers}
+            renewed = renewed or _takes_turns(outer, group, around)
             if outer.kind in ("parallel", "vectorize") or touches or ragged or renewed:
                 break
             loops.insert(0, outer)
     return _rewrite(body, group, loops)
+
+
+def _takes_turns(outer: For, group: _Group, around: tuple[Stmt, ...]) -> set[Buffer]:
+    """The buffers that other loops inside this one have in the group's own memories."""
+    own = {b for stmt in around if isinstance(stmt, Allocate) for b in stmt.buffers}
+    own.update(ir.allocated([group.loop]))
+    scopes = {buffer.scope for buffer in group.doubled} - {DRAM, "local"}
+    return {b for b in ir.allocated([outer]) if b.scope in scopes and b not in own}
 
 
 def _group(loop: For) -> _Group:

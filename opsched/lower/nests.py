@@ -36,6 +36,7 @@ from opsched.lower.ir import (
 )
 from opsched.lower.loop_bounds import Nest, Run
 from opsched.lower.operator_calls import operator_call
+from opsched.lower.overlapping import in_pieces
 from opsched.lower.prefetching import prefetches
 from opsched.lower.regions import Loop
 from opsched.lower.tidy import substitute_body
@@ -67,7 +68,10 @@ class _Builder:
         self.prefetches: dict[Loop | None, list[Stmt]] = defaultdict(list)
         for stage in schedule.stages:
             nest = self.found.nests[stage.id]
-            self.guests[nest.site[-1] if nest.site else None].append(nest)
+            place = nest.site[-1] if nest.site else None
+            if stage.during is not None:
+                place, nest = in_pieces(schedule, self.found, nest, stage.during)
+            self.guests[place].append(nest)
             for ahead in stage.prefetches:
                 loop, hints = prefetches(schedule, self.found, nest, ahead)
                 self.prefetches[loop] += hints

@@ -134,7 +134,7 @@ def _box_extent(extent: Index, site: Path, facts: Facts) -> Index | None:
 
 def _upper_bounds(index: Index, use: Use, site: Path) -> list[Index] | None:
     """The bound from the loops' nominal ranges, then those from each of the use's claims."""
-    ranges = ranges_of(use.path[len(site) :])
+    ranges = _narrowed(ranges_of(use.path[len(site) :]), use.claims)
     outer = {loop.var for loop in site}
 
     def bound(value: Index) -> Index | None:
@@ -158,6 +158,19 @@ def _upper_bounds(index: Index, use: Use, site: Path) -> list[Index] | None:
                 tighter = bound(index + claim * (gain.offset // loss.offset))
                 bounds += [] if tighter is None else [tighter]
     return bounds
+
+
+def _narrowed(ranges: Ranges, claims: Sequence[Index]) -> Ranges:
+    """Without the values of a loop that a claim on it alone rules out, as a border's are."""
+    narrow = dict(ranges)
+    for claim in claims:
+        for var in claim.vars & narrow.keys():
+            first, last = narrow[var]
+            if (rest := claim - var).is_constant:
+                narrow[var] = ix.maximum(first, -rest), last
+            elif (rest := claim + var).is_constant:
+                narrow[var] = first, ix.minimum(last, rest)
+    return narrow
 
 
 def _joint(each: list[list[Index] | None], facts: Facts) -> tuple[Index, list[Index]] | None:

@@ -80,12 +80,16 @@ def rocc8(
     dram_bytes_per_cycle: int = 8,
     dram_latency: int = 30,
     channels: int = 4,
+    loopback: bool = False,
 ) -> VDevice:
     """`array` is the side of a GEMM block. `fenced` fences before and after every DRAM move.
 
     With a `sync` of "tokens" or "signals" the units have no interlocks, and a queue of
     `token_depth` joins each of them to each other. The `pes` share up to `channels` to DRAM, and
     each channel moves `dram_bytes_per_cycle`.
+
+    With `loopback`, a move may also take the vector engine's results to input_a, so that the next
+    product can read them on chip.
     """
     if array < 4 or array % 4 or lanes < 8 or lanes % 8:
         raise ShapeError(
@@ -121,7 +125,7 @@ def rocc8(
     instructions = [
         _load(dram),
         _store(dram),
-        _move(),
+        _move(ROUTES + [(out, "input_a") for out in OUTS] * loopback),
         *_gemm(array),
         *(_ve(name, lanes, pack) for pack in (False, True) for name in VE_OPERATIONS),
     ]
@@ -207,14 +211,15 @@ def _store(dram: _Dram) -> Instruction:
     return _dram_move("store", dst, src, length, words, dram)
 
 
-def _move() -> Instruction:
-    dst, src, length = _copy([*INPUTS, "mid_a", *OUTS], ["feature", "weight", *MIDS])
+def _move(routes: Sequence[tuple[str, str]]) -> Instruction:
+    targets = list(dict.fromkeys(target for _, target in routes))
+    dst, src, length = _copy([*INPUTS, "mid_a", *OUTS], targets)
     return Instruction(
         "move",
         dst,
         [src],
         encoding=[_move_word(dst.address, src.address, 0, length)],
-        routes=ROUTES,
+        routes=routes,
         family="dma_copy",
         unit="move",
         cycles=dsl.ceildiv(length, 4),

@@ -38,7 +38,15 @@ def compute_at(edit: Edit, parent: Stage, scope: Any) -> Outcome:
     scan = edit.schedule.scans.get(edit.stage.id)
     if scan is None or scan.id != parent.id:
         require_private(edit.schedule, edit.stage)
-    return edit.changed(compute_site=_site(edit, parent, scope), inlined=False)
+    return edit.changed(compute_site=_site(edit, parent, scope), during=None, inlined=False)
+
+
+def compute_during(edit: Edit, parent: Stage, scope: Any) -> Outcome:
+    require_private(edit.schedule, edit.stage)
+    if parent.id == edit.stage.id or edit.stage.id in edit.schedule.scans:
+        raise RefusalError("that is its own loop, or it runs inside a scan", "compute_at")
+    site = Site(parent.id, own_axis(parent, scope), edit.line)
+    return edit.changed(compute_site=None, store_site=None, during=site, inlined=False)
 
 
 def store_at(edit: Edit, parent: Stage, scope: Any) -> Outcome:
@@ -47,7 +55,7 @@ def store_at(edit: Edit, parent: Stage, scope: Any) -> Outcome:
 
 
 def compute_root(edit: Edit) -> Outcome:
-    return edit.changed(compute_site=None, store_site=None, inlined=False)
+    return edit.changed(compute_site=None, store_site=None, during=None, inlined=False)
 
 
 def compute_inline(edit: Edit) -> Outcome:
@@ -59,7 +67,7 @@ def compute_inline(edit: Edit) -> Outcome:
         )
     if stage.is_scan or stage.storage or any(t in edit.schedule.results for t in stage.tensors):
         require_private(edit.schedule, stage)
-    return edit.changed(compute_site=None, store_site=None, inlined=True)
+    return edit.changed(compute_site=None, store_site=None, during=None, inlined=True)
 
 
 def set_scope(edit: Edit, scope: Any) -> Outcome:

@@ -97,6 +97,8 @@ class Stage:
     `valid` is false in the padding of a layout that has no pad value. `aliases` maps axes that
     users hold to those that replaced them.
 
+    A stage at the root may be computed in pieces `during` a loop of another.
+
     `notes` are for a target's own passes. `layouts` say how instructions need the last dimensions
     of its tensors to be stored.
 
@@ -118,6 +120,7 @@ class Stage:
     inlined: bool = False
     compute_site: Site | None = None
     store_site: Site | None = None
+    during: Site | None = None
     scope: str = DRAM
     scope_line: str = ""
     double_buffer_line: str | None = None

@@ -22,6 +22,7 @@ _ON_STAGE: tuple[Callable[..., Outcome], ...] = (
     loops.parallel,
     loops.distribute,
     placement.compute_at,
+    placement.compute_during,
     placement.compute_inline,
     placement.compute_root,
     placement.store_at,

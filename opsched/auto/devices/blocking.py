@@ -8,7 +8,7 @@ from opsched.auto import access
 from opsched.auto.contractions import combined
 from opsched.auto.devices.layers import Layer, Product, as_diagonal
 from opsched.auto.devices.machine import Machine
-from opsched.auto.devices.matrices import offset_along, unflattened
+from opsched.auto.devices.matrices import Matrices, offset_along, unflattened
 from opsched.auto.devices.matrix_unit import INSIDE, MatrixUnit, Side
 from opsched.auto.devices.selection import Choice
 from opsched.dsl import dtypes
@@ -37,12 +37,33 @@ class Need:
     order: str
 
 
+@dataclass(frozen=True, slots=True, eq=False)
+class Reading:
+    """A product's operands before they are laid out, as expressions of the digits of `matrices`.
+
+    `source` defines the tensor that `left` reads, by what now holds its elements.
+    """
+
+    matrices: Matrices
+    left: Expr
+    right: Expr
+    source: Definition
+
+    @property
+    def depth(self) -> tuple[Axis, ...]:
+        slide = self.matrices.slide
+        return (*(() if slide is None else (slide.tap,)), *self.matrices.spans["k"])
+
+    def known(self, facts: Facts) -> Facts:
+        return over((d for digits in self.matrices.digits.values() for d in digits), facts)
+
+
 class Blocked(Compute):
     """A stage that one instruction computes into a memory.
 
     Its axes are `batch` and those in `letters`. A tile of the result has its letters in `order`
     on chip, and comes from `unit` if it has a product. A sum's `needs` are its left and right
-    operands, and then what it starts from.
+    operands, and then what it starts from. It has a `reading` if the left one reads one tensor.
     """
 
     def __init__(
@@ -56,8 +77,10 @@ class Blocked(Compute):
         instruction: Instruction,
         memory: str,
         needs: Sequence[Need],
+        reading: Reading | None = None,
     ) -> None:
         super().__init__(name, definition)
+        self.reading = reading
         self.letters, self.order, self.unit = letters, order, unit
         self.instruction, self.memory, self.needs = instruction, memory, tuple(needs)
 
@@ -176,6 +199,15 @@ class Blocker:
         ]
         depth = [self.axes[letter] for letter in (TAP, "k", "t") if letter in self.axes]
         return self.reduction(f"{name}.sums", product, needs, depth)
+
+    def reading(self, product: Product) -> Reading | None:
+        matrices, loads = self.matrices, loads_in(product.left)
+        if len(loads) != 1:
+            return None
+        source = loads[0].source
+        axes = tuple(Axis(f"ax{n}", ZERO, dim) for n, dim in enumerate(source.dims))
+        left, right = matrices.cut(product.left), matrices.cut(self.follow(product.right))
+        return Reading(matrices, left, right, Definition(axes, (self.follow(Load(source, axes)),)))
 
     def widened(self, product: Product, value: Expr) -> Load:
         parts = as_diagonal(value, product.unit)
@@ -315,11 +347,12 @@ class Blocker:
         }
         rename = substituter(dict(own.items()))
         definition = Definition(tuple(own[axis] for axis in axes), (rename(value),))
+        product = self.layer.product
         if start is not None:
-            assert self.layer.product is not None
+            assert product is not None
             definition = replace(
                 definition,
-                combiner=self.layer.product.definition.combiner,
+                combiner=product.definition.combiner,
                 reduce_axes=tuple(own[axis] for axis in depth),
                 init=(rename(start),),
             )
@@ -332,6 +365,7 @@ class Blocker:
             instruction=instruction,
             memory=memory,
             needs=[replace(need, load=rename(need.load)) for need in needs],  # type: ignore[arg-type]
+            reading=self.reading(product) if product and self.axes["k"] in own else None,
         )
         self.made.append(made)
         return Load(made.outputs[0], axes)

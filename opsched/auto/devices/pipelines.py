@@ -12,6 +12,7 @@ from opsched.auto.devices.gathering import Gather, gather_of
 from opsched.auto.devices.machine import Hop, Machine
 from opsched.auto.devices.matrix_unit import MatrixUnit, has_pitch
 from opsched.dsl import index as ix
+from opsched.dsl.expr import Array
 from opsched.dsl.tensor import Tensor
 from opsched.schedule.state import Schedule
 from opsched.vdevice.instruction import DRAM, Instruction
@@ -46,7 +47,8 @@ class Part:
 @dataclass(frozen=True, slots=True)
 class Pipeline:
     """All that its cost depends on, so that equal layers share their tiling. The last part is the
-    result. `extents` are typical, by letter.
+    result. `extents` are typical, by letter. In a chain, some bytes of memories are `taken`, and
+    a tile's rows may be confined to some `heights`.
     """
 
     machine: Machine
@@ -54,6 +56,8 @@ class Pipeline:
     parts: tuple[Part, ...]
     extents: tuple[tuple[str, int], ...]
     depth_per_call: int
+    taken: tuple[tuple[str, int], ...] = ()
+    heights: tuple[int, ...] = ()
 
     @property
     def array(self) -> str | None:
@@ -77,17 +81,21 @@ def pipeline_of(
     constants: Container[Tensor],
     *,
     inlined: Schedule | None = None,
+    homes: Mapping[Array, str] | None = None,
 ) -> tuple[Pipeline, list[Owner]]:
-    """Copies gather operands only if it gets the block, with the host's stages `inlined`."""
+    """Copies gather operands only if it gets the block, with the host's stages `inlined`.
+
+    `homes` has the memories of those operands from outside it that are not in DRAM.
+    """
     members = {root}
     for stage in reversed(list(stages.values())):
         if stage in members:
             sources = (stages.get(need.load.source) for need in stage.needs)  # type: ignore[call-overload]
             members.update(source for source in sources if source and source.memory != DRAM)
-    builder = _Builder(machine, root, constants, inlined)
-    for stage in stages.values():
+    builder = _Builder(machine, root, constants, inlined, homes or {})
+    for tensor, stage in stages.items():
         if stage in members:
-            builder.add(stage)
+            builder.add(tensor, stage)
     letters = {c: axis for stage in members for c, axis in stage.letters.items()}
     extents = dict.fromkeys(("k", "t", TAP), 1)
     extents |= {c: max(access.typical(axis.extent), 1) for c, axis in letters.items()}
@@ -106,8 +114,10 @@ class _Builder:
         root: Blocked,
         constants: Container[Tensor],
         inlined: Schedule | None,
+        homes: Mapping[Array, str],
     ) -> None:
         self.machine, self.root, self.constants, self.inlined = machine, root, constants, inlined
+        self.homes = homes
         self.parts: list[Part] = []
         self.owners: list[Owner] = []
         self.positions: dict[object, int] = {}
@@ -117,7 +127,7 @@ class _Builder:
         self.owners.append(owner)
         return len(self.parts) - 1
 
-    def add(self, stage: Blocked) -> None:
+    def add(self, tensor: Tensor, stage: Blocked) -> None:
         made = (self.positions.get(need.load.source) for need in stage.needs)
         waits = any(n is not None and self.parts[n].role in ("product", "tail") for n in made)
         role: Role = "tail" if waits or stage is self.root else "branch"
@@ -139,7 +149,7 @@ class _Builder:
             whole,
             early=role == "product",
         )
-        self.positions[stage.outputs[0]] = self.append(part, Owner(stage))
+        self.positions[tensor] = self.append(part, Owner(stage))
 
     def has_rows(self, stage: Blocked, need: Need) -> bool:
         return stage.letters["m"] in need.load.vars
@@ -151,7 +161,7 @@ class _Builder:
     def fetch(self, stage: Blocked, need: Need, reader: Role) -> int | None:
         """The part that a stage reads, after the copies that lead to it. None if it reads DRAM."""
         at = self.positions.get(need.load.source)
-        memory = DRAM if at is None else self.parts[at].memory
+        memory = self.homes.get(need.load.source, DRAM) if at is None else self.parts[at].memory
         assert memory is not None
         hops = self.machine.path(memory, need.memory, need.load.dtype)
         assert hops is not None

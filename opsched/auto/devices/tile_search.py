@@ -114,6 +114,8 @@ def plain_tiling(pipeline: Pipeline) -> Tiling | None:
 
 def _sizes(pipeline: Pipeline, letter: str) -> list[int]:
     """Each about half as large again as the last, and as even as the extent allows."""
+    if letter == "m" and pipeline.heights:
+        return list(pipeline.heights)
     extent, unit, grain = dict(pipeline.extents)[letter], pipeline.unit, 1
     if unit is not None and unit.most[INSIDE[letter]] == 1 and unit.most[letter] <= _COARSEST:
         grain = unit.most[letter]

@@ -22,11 +22,14 @@ from opsched.vdevice.instruction import Instruction
 
 def schedule_pipeline(
     writer: Writer, pipeline: Pipeline, owners: Sequence[Owner], tiling: Tiling
-) -> None:
-    _Tiler(writer, pipeline, owners, tiling).run()
+) -> tuple[str, Axis]:
+    """Returns the stage that stores the result, and its loop over tiles."""
+    tiler = Tiler(writer, pipeline, owners, tiling)
+    tiler.run()
+    return tiler.sites["tile"]
 
 
-class _Tiler:
+class Tiler:
     def __init__(
         self, writer: Writer, pipeline: Pipeline, owners: Sequence[Owner], tiling: Tiling
     ) -> None:
@@ -64,8 +67,9 @@ class _Tiler:
             else:
                 symid = self.fetched(part, owner)
             symids[n] = symid
+            self.prepare(n, symid)
             if part.role != "product":
-                self.issue(symid, writer[symid].leaves[0], part.instruction)
+                issue(writer, symid, writer[symid].leaves[0], part.instruction)
             if (site := self.tiling.site(part)) in self.sites:
                 host, loop = self.sites[site]
                 writer.apply("compute_at", symid, writer[host], loop)
@@ -74,13 +78,31 @@ class _Tiler:
         if self.sites["tile"][0] != (last := self.id_of(self.owners[-1].stage)):
             writer.apply("compute_inline", last)
 
+    def prepare(self, n: int, symid: str) -> None:
+        """For steps on the stage of the n-th part that must come before those on its loops."""
+
     def result(self, stage: Blocked) -> None:
-        writer, tiling, symid = self.writer, self.tiling, self.id_of(stage)
-        loops, outer = dict(stage.letters), {}
+        symid, loops = self.loops_of(stage)
+        letters = {letter: loops[axis] for letter, axis in stage.letters.items()}
+        self.tile(symid, letters, stage.order, stage.instruction)
+
+    def loops_of(self, stage: Blocked) -> tuple[str, dict[Axis, Axis]]:
+        """The stage that is to store a result, and its loop for each of the result's axes."""
         if (view := self.same_bytes(stage)) is not None:
-            symid, axes = view.id, self.cut_alike(view, stage)
-            loops = {letter: axes[axis] for letter, axis in loops.items()}
-        for letter, size in (("m", tiling.rows), ("n", tiling.columns)):
+            return view.id, self.cut_alike(view, stage)
+        return self.id_of(stage), {axis: axis for axis in stage.axis}
+
+    def tile(
+        self,
+        symid: str,
+        loops: dict[str, Axis],
+        order: str,
+        instruction: Instruction,
+        rows: int = 0,
+    ) -> None:
+        """`rows` are a tile's, where the loop over them does not count blocks."""
+        writer, tiling, outer = self.writer, self.tiling, {}
+        for letter, size in (("m", rows or tiling.rows), ("n", tiling.columns)):
             outer[letter], loops[letter] = writer.split(symid, loops[letter], size)
         units: list[Axis] = []
         if tiling.units > 1:
@@ -88,11 +110,11 @@ class _Tiler:
             writer.apply("distribute", symid, *units)
             self.sites["root"] = symid, units[0]
         around = [outer.pop(tiling.outer), *outer.values()]
-        inside = [loops[letter] for letter in stage.order]
+        inside = [loops[letter] for letter in order]
         writer.order(symid, [*units, *around, *inside])
         for batch in writer[symid].leaves[: -len([*units, *around, *inside])]:
             self.sites["matrix"] = symid, batch
-        self.issue(symid, inside[0], stage.instruction)
+        issue(writer, symid, inside[0], instruction)
         self.sites |= {"outer": (symid, around[0]), "tile": (symid, around[1])}
 
     def same_bytes(self, stage: Blocked) -> Stage | None:
@@ -123,11 +145,15 @@ class _Tiler:
             rest, loops[axis] = self.writer.split(view.id, rest, int(axis.extent))
         return loops | {stage.axis[ours]: rest}
 
+    def rows_of(self, stage: Blocked) -> list[Axis]:
+        """A product's loops over its blocks of rows."""
+        return [stage.letters["m"]]
+
     def product(self, stage: Blocked) -> None:
         writer, symid, loops = self.writer, self.id_of(stage), stage.letters
         step, depth = writer.split(symid, loops["k"], self.tiling.depth)
         around = [*[loops[letter] for letter in TAP if letter in loops], step]
-        inside = [loops[letter] for letter in stage.order]
+        inside = [x for c in stage.order for x in (self.rows_of(stage) if c == "m" else [loops[c]])]
         most = self.pipeline.depth_per_call
         if most == 1:
             around.append(depth)
@@ -172,12 +198,13 @@ class _Tiler:
         (read,) = (x for x in loads_in(*writer[reader].definition.values) if x.source is tensor)
         return writer.add("cache_expression", reader, read, part.memory, axes=axes)
 
-    def issue(self, symid: str, axis: Axis, instruction: Instruction) -> None:
-        """A copy may take any instruction of its family, since edges may need another."""
-        if instruction.family and is_copy(instruction):
-            self.writer.apply("pragma", symid, axis, instruction.family)
-        else:
-            self.writer.apply("tensorize", symid, axis, instruction.name)
+
+def issue(writer: Writer, symid: str, axis: Axis, instruction: Instruction) -> None:
+    """A copy may take any instruction of its family, since edges may need another."""
+    if instruction.family and is_copy(instruction):
+        writer.apply("pragma", symid, axis, instruction.family)
+    else:
+        writer.apply("tensorize", symid, axis, instruction.name)
 
 
 def _split_point(dims: Sequence[Index], blocked: Sequence[Index]) -> tuple[int, int] | None:

@@ -177,7 +177,10 @@ class Model:
 
     def fits(self) -> bool:
         memories = self.machine.device.memories
-        return all(size <= memories[name].size for name, size in self.needs().items())
+        needs = self.needs()
+        for name, size in self.pipeline.taken:
+            needs[name] = needs.get(name, 0) + size
+        return all(size <= memories[name].size for name, size in needs.items())
 
     def on_chip_bytes(self) -> int:
         units, private = self.tiling.units, self._form.private
