@@ -40,7 +40,8 @@ def product(target, rows, columns, depth):
     c = dsl.compute(
         (rows, columns), lambda i, j: dsl.sum(a[i, k].astype("int32") * b[k, j].astype("int32"), k)
     )
-    return opsched.Module([a], [c], target=target, fuse=True)
+    y = dsl.compute(c.shape, lambda i, j: dsl.clip(c[i, j] >> 9, 0, 127).astype("int8"))
+    return opsched.Module([a], [y], target=target, fuse=True)
 
 
 def every_schedule(mod, executor, store):
