@@ -9,7 +9,7 @@ from typing import cast
 
 from opsched.dsl import dtypes
 from opsched.dsl import index as ix
-from opsched.dsl.arithmetic import TRUE, all_of
+from opsched.dsl.arithmetic import TRUE, all_of, select
 from opsched.dsl.expr import Checked, Load
 from opsched.dsl.facts import Facts
 from opsched.dsl.index import ZERO, Index, Var
@@ -213,8 +213,11 @@ class _Builder:
         """A vectorized reduction: a partial result for each lane, combined at the end."""
         # A few vectors hide the latency of the additions. More would only have to be summed up.
         element = max(dtypes.byte_size(target.dtype) for target in targets)
-        most = 4 * self.schedule.device.processor.vector_bytes // element
-        width = ix.as_index(min(int(vector.var.high) + 1, max(most, 1)))
+        lanes = max(self.schedule.device.processor.vector_bytes // element, 1)
+        count = int(vector.var.high) + 1
+        ragged = vector.start is ZERO and vector.stop is ix.as_index(count) and count > lanes
+        ragged = ragged and count % lanes > 0
+        width = ix.as_index(min(1 << count.bit_length() - 1 if ragged else count, 4 * lanes))
         partials = tuple(
             Buffer(f"{nest.stage.id}.lanes{n or ''}", target.dtype, (width,), width, "local")
             for n, target in enumerate(targets)
@@ -225,6 +228,8 @@ class _Builder:
 
         lane = Var("lane", 0, width.high - 1)
         updates = self.wrap(loops, self.store(nest, at(ix.mod(vector.var, width))), vector)
+        if ragged:
+            updates = _with_last_vector(updates, vector.var, partials, lanes)
         body = (
             For(lane, ZERO, width, (Store(at(lane), combiner.identity),), "vectorize"),
             *(_in_pieces(updates, vector.var, width) if vector.var.high >= width.high else updates),
@@ -236,6 +241,33 @@ class _Builder:
             body += (For(lane, ZERO, width, (halved,), "vectorize"),)
         last = Store(targets, combiner(targets, at(lane)))
         return (Allocate(partials, (*body, For(lane, ZERO, width, (last,), reduces=True))),)
+
+
+def _with_last_vector(body: Body, var: Var, partials: Sequence[Buffer], lanes: int) -> Body:
+    """With the end of the loop over `var` as one whole vector, of which only new lanes count.
+
+    A whole vector that is read just after parts of it were written would wait for memory.
+    """
+    lane = Var("lane", 0, lanes - 1)
+    first = load_rewriter(lambda x: Load(x.source, (lane,)) if x.source in partials else x)
+    left = (int(var.high) + 1) % lanes
+
+    def masked(stmt: Stmt) -> Body:
+        if not isinstance(stmt, Store) or stmt.targets[0].source not in partials:
+            return (ir.descend(stmt, masked),)
+        pairs = zip(stmt.values, stmt.targets, strict=True)
+        return (replace(stmt, values=tuple(select(lane >= lanes - left, *pair) for pair in pairs)),)
+
+    def visit(stmt: Stmt) -> Body:
+        if not isinstance(stmt, For) or stmt.var is not var:
+            return (ir.descend(stmt, visit),)
+        last = substitute_body(
+            ir.map_expressions(stmt.body, first), {var: stmt.stop - lanes + lane}
+        )
+        end = replace(stmt, var=lane, stop=ix.as_index(lanes), body=ir.each(last, masked))
+        return replace(stmt, stop=stmt.stop - left), end
+
+    return ir.each(body, visit)
 
 
 def _in_pieces(body: Body, var: Var, width: ix.Index) -> Body:

@@ -110,7 +110,8 @@ def _span(uses: Sequence[Use], n: int, dim: Index, site: Path, facts: Facts) -> 
             if not ix.only_sizes(low) and isinstance(width, int) and 2 * width <= extent.high:
                 origin, extent = -low, ix.as_index(max(width, 0))
                 lower = [*lower, negated]
-    if extent is None or (not origin.is_constant and facts.proves(extent - dim)):
+    endless = extent is not None and dim.is_constant and not isinstance(extent.high, int)
+    if extent is None or endless or (not origin.is_constant and facts.proves(extent - dim)):
         lower.append(-origin)
         origin, extent = ZERO, dim
     return Span(

@@ -1,9 +1,10 @@
 """What the automatic schedule chooses."""
 
 import numpy as np
+import pytest
 from computes import integers, row_sums, scheduled
 
-from opsched import dsl, ops
+from opsched import dsl, ops, vdevice
 
 
 def test_a_chain_becomes_one_vectorized_parallel_loop():
@@ -146,3 +147,24 @@ def test_each_part_of_a_concatenation_is_copied_as_vectors():
     assert all(any(f"= {name}[" in line and "lane" in line for line in vectors) for name in "abc")
     arrays = [integers(count, dtype="uint8", seed=count) for count in (5000, 77, 4100)]
     np.testing.assert_array_equal(mod.compile()(*arrays), np.concatenate(arrays))
+
+
+@pytest.mark.parametrize("shape", [(5, 17), (5, 46), (3, 11, 4), (3, 70, 3)])
+def test_ragged_and_short_rows_are_reduced_in_whole_vectors(shape):
+    x, axes = dsl.placeholder(shape, name="x"), tuple(range(1, len(shape)))
+    target = vdevice.get("cpu", isa="avx2")
+    mod, s = scheduled([x], ops.sum(x, axes, name="y"), target)
+    data = integers(*shape, dtype="float32")
+    reads = [line for line in s.lower(after="unroll").splitlines()[1:] if "x[" in line]
+    assert all("lane" in line.partition("x[")[2] for line in reads)
+    np.testing.assert_array_equal(mod.compile()(data), data.sum(axes))
+
+
+def test_a_padded_source_that_is_stored_whole_has_phases_too():
+    x = dsl.placeholder((1, 1, 7, 24), name="x")
+    target = vdevice.get("cpu", vector_bytes=8)
+    mod, _ = scheduled([x], ops.max_pool(x, [3, 5], [1, 2], [0, 2], name="y"), target)
+    data = integers(1, 1, 7, 24, dtype="float32")
+    padded = np.pad(data, [(0, 0), (0, 0), (0, 0), (2, 2)], constant_values=-np.inf)
+    windows = np.lib.stride_tricks.sliding_window_view(padded, (3, 5), (2, 3))[:, :, :, ::2]
+    np.testing.assert_array_equal(mod.compile()(data), windows.max((-2, -1)))

@@ -164,3 +164,22 @@ def test_a_stage_is_specialized_only_on_an_axis_whose_extent_varies():
     for count in (1, 2, 3):
         data = integers(count, 5, dtype="float32")
         np.testing.assert_array_equal(exe(data), abs(data).sum(0))
+
+
+def test_a_panel_that_a_band_reads_in_part_keeps_its_width():
+    m, keys = dsl.var("m"), dsl.var("keys", max=9)
+    q, v = dsl.placeholder((4, keys, m, 9), name="q"), dsl.placeholder((4, m, keys, 9), name="v")
+    k, t = dsl.reduce_axis((0, 9), name="k"), dsl.reduce_axis((0, keys), name="t")
+    shape = 4, m, m, keys
+    scores = dsl.compute(shape, lambda b, i, j, n: dsl.sum(q[b, n, i, k] * q[b, n, j, k], k))
+    kept = dsl.compute(shape, lambda b, i, j, n: dsl.if_then_else(n <= j, scores[b, i, j, n], 2))
+
+    def mixed(b, i, j, c):
+        return dsl.sum(kept[b, i, j, t] * v[b, i, t, c], t, where=dsl.all(t <= j, t > j - 3))
+
+    y = dsl.compute((4, m, m, 9), mixed)
+    mod, _ = scheduled([q, v], y, vdevice.get("cpu", isa="avx2", caches=(256, 1024)))
+    left, right = integers(4, 5, 30, 9, dtype="float32"), integers(4, 30, 5, 9, dtype="float32")
+    gap = np.arange(30)[:, None] - np.arange(5)
+    expected = np.einsum("bnik,bnjk,jn,binc->bijc", left, left, (gap >= 0) & (gap < 3), right)
+    np.testing.assert_array_equal(mod.compile()(left, right), expected)
