@@ -76,6 +76,10 @@ class Facts:
         self._inside: dict[tuple[Index, ...], Facts] = {}
         self._steps = 0
 
+    def afresh(self) -> Facts:
+        """Facts remember their proofs, so those that live long would keep every index alive."""
+        return Facts(self.claims)
+
     def assume(self, *claims: Index) -> Facts:
         """These facts, and that each claim is non-negative."""
         # Each pass asks about the same places again, and so finds what the last one proved.

@@ -104,7 +104,8 @@ def define_function(
         _sources[key] = source
     else:
         graphs = _for_device(source, device) if fuse else dict(source.graphs)
-    known, checks = source.signature, list(source.checks)
+    known = replace(source.signature, facts=source.signature.facts.afresh())
+    checks = list(source.checks)
     graph, names = list(graphs.values())[-1], known.symids
     arguments, results, guarded = graph.inputs, graph.outputs, set()
     scans = Scans(operations_of(results, arguments), results) if fuse else source.scans
@@ -140,7 +141,10 @@ def define_function(
 
 def _for_device(source: Source, device: VDevice) -> dict[str, Graph]:
     """Runs only the passes that a device adds."""
-    added = run_passes(list(source.graphs.values())[-1], device, dict.fromkeys(PASSES, False))
+    last = list(source.graphs.values())[-1]
+    added = run_passes(
+        replace(last, facts=last.facts.afresh()), device, dict.fromkeys(PASSES, False)
+    )
     return {**source.graphs, **{title: added[title] for title in added if title != IMPORTED}}
 
 

@@ -20,7 +20,8 @@ def apart(block: Schedule, description: Description) -> Schedule:
     """A copy of which nothing is remembered, and that knows only its own symids. Steps copy those,
     which would take time in proportion to the whole function."""
     tensors = (*description.tensors, *block.producers)
-    return replace(block, symids={t: block.symids[t] for t in tensors if t in block.symids})
+    symids = {t: block.symids[t] for t in tensors if t in block.symids}
+    return replace(block, symids=symids, facts=block.facts.afresh())
 
 
 def write_links(

@@ -5,7 +5,6 @@ from dataclasses import replace
 from weakref import WeakKeyDictionary
 
 from opsched.collector import rare_collection
-from opsched.dsl.facts import Facts
 from opsched.dsl.tensor import Tensor
 from opsched.errors import ScheduleError
 from opsched.lower import ir
@@ -72,8 +71,7 @@ def settle(schedule: Schedule) -> Schedule:
     if schedule not in _settled:
         matched = match_operators(inline_stages(schedule))
         settled = lay_out_operands(unguard(fold_constants(widen_half_sums(matched))))
-        # Facts remember their proofs, and those of a function would keep every block's.
-        _settled[schedule] = settled.noting(facts=Facts(schedule.facts.claims))
+        _settled[schedule] = settled.noting(facts=schedule.facts.afresh())
     return _settled[schedule]
 
 

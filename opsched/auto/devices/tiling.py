@@ -133,7 +133,7 @@ class _Form:
             self.passing[memory] = [[n for n in own for _ in range(copies[n])] for own in groups]
 
 
-@lru_cache(maxsize=256)
+@lru_cache(maxsize=32)
 def _forms(pipeline: Pipeline) -> Callable[..., _Form]:
     role = cache(partial(_Role, pipeline))
 
