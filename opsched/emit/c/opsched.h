@@ -115,32 +115,39 @@ unsigned long getauxval(unsigned long);
 #endif
 /* The compiler defines the macro as 1 if it may use the extension; else the text is its name. */
 #define OPSCHED_TEXT(value) #value
-#define OPSCHED_NEEDS(macro, name) \
-  if (sizeof OPSCHED_TEXT(macro) == 2 && !__builtin_cpu_supports(name)) return name
+#define OPSCHED_NEEDS(macro, name, bits, bit) \
+  if (sizeof OPSCHED_TEXT(macro) == 2 && !((bits) >> bit & 1)) return name
+#define OPSCHED_CPUID(leaf, subleaf, r) \
+  __asm__("cpuid" : "=a"(r.a), "=b"(r.b), "=c"(r.c), "=d"(r.d) : "0"(leaf), "2"(subleaf))
 
 /* An extension that this file was compiled for and the processor lacks, or null. */
 OPSCHED_ANY_CPU __attribute__((weak)) const char *opsched_missing_extension(void) {
 #if defined(__x86_64__)
-  __builtin_cpu_init();
-  OPSCHED_NEEDS(__SSE3__, "sse3");
-  OPSCHED_NEEDS(__SSSE3__, "ssse3");
-  OPSCHED_NEEDS(__SSE4_1__, "sse4.1");
-  OPSCHED_NEEDS(__SSE4_2__, "sse4.2");
-  OPSCHED_NEEDS(__AVX__, "avx");
-  OPSCHED_NEEDS(__AVX2__, "avx2");
-  OPSCHED_NEEDS(__FMA__, "fma");
-  OPSCHED_NEEDS(__BMI2__, "bmi2");
-  OPSCHED_NEEDS(__SSE4A__, "sse4a");
-  OPSCHED_NEEDS(__AVX512F__, "avx512f");
-  OPSCHED_NEEDS(__AVX512BW__, "avx512bw");
-  OPSCHED_NEEDS(__AVX512VL__, "avx512vl");
-  OPSCHED_NEEDS(__AVX512VBMI__, "avx512vbmi");
-  OPSCHED_NEEDS(__AVX512VNNI__, "avx512vnni");
-#ifdef __AVXVNNI__
-  uint32_t a = 7, b, c = 1, d; /* older compilers cannot ask for this one by name */
-  __asm__("cpuid" : "+a"(a), "=b"(b), "+c"(c), "=d"(d));
-  if (!(a >> 4 & 1)) return "avx-vnni";
-#endif
+  /* Not __builtin_cpu_supports, which finds nothing in a library that Zig has linked. */
+  struct { uint32_t a, b, c, d; } top, one, amd, seven = {0, 0, 0, 0}, more = {0, 0, 0, 0};
+  uint32_t saved = 0; /* the registers that the system keeps for a thread */
+  OPSCHED_CPUID(0, 0, top);
+  OPSCHED_CPUID(1, 0, one);
+  OPSCHED_CPUID(0x80000001, 0, amd);
+  if (top.a >= 7) OPSCHED_CPUID(7, 0, seven);
+  if (seven.a >= 1) OPSCHED_CPUID(7, 1, more);
+  if (one.c >> 27 & 1) __asm__ volatile("xgetbv" : "=a"(saved) : "c"(0) : "edx");
+  const uint32_t ymm = (saved & 6) == 6 ? ~0u : 0, zmm = (saved & 0xe6) == 0xe6 ? ~0u : 0;
+  OPSCHED_NEEDS(__SSE3__, "sse3", one.c, 0);
+  OPSCHED_NEEDS(__SSSE3__, "ssse3", one.c, 9);
+  OPSCHED_NEEDS(__SSE4_1__, "sse4.1", one.c, 19);
+  OPSCHED_NEEDS(__SSE4_2__, "sse4.2", one.c, 20);
+  OPSCHED_NEEDS(__AVX__, "avx", one.c & ymm, 28);
+  OPSCHED_NEEDS(__AVX2__, "avx2", seven.b & ymm, 5);
+  OPSCHED_NEEDS(__FMA__, "fma", one.c & ymm, 12);
+  OPSCHED_NEEDS(__BMI2__, "bmi2", seven.b, 8);
+  OPSCHED_NEEDS(__SSE4A__, "sse4a", amd.c, 6);
+  OPSCHED_NEEDS(__AVX512F__, "avx512f", seven.b & zmm, 16);
+  OPSCHED_NEEDS(__AVX512BW__, "avx512bw", seven.b & zmm, 30);
+  OPSCHED_NEEDS(__AVX512VL__, "avx512vl", seven.b & zmm, 31);
+  OPSCHED_NEEDS(__AVX512VBMI__, "avx512vbmi", seven.c & zmm, 1);
+  OPSCHED_NEEDS(__AVX512VNNI__, "avx512vnni", seven.c & zmm, 11);
+  OPSCHED_NEEDS(__AVXVNNI__, "avx-vnni", more.a & ymm, 4);
 #elif defined(__ARM_FEATURE_DOTPROD) && defined(__linux__)
   if (!(getauxval(16) >> 20 & 1)) return "dotprod"; /* AT_HWCAP, HWCAP_ASIMDDP */
 #endif
