@@ -28,7 +28,7 @@ class Store:
             raise Error(f"there is no tuning store at {path}")
         with self._explained():
             self._file = sqlite3.connect(
-                path or ":memory:", _PATIENCE_SECONDS, isolation_level=None
+                path or ":memory:", timeout=_PATIENCE_SECONDS, isolation_level=None
             )
             try:
                 self._open(create=create)
