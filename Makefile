@@ -2,7 +2,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test test-slow lint
+.PHONY: demo test test-slow test-oldest test-newest lint
 
 demo: .venv/installed
 	$(BIN)/opsched demo
@@ -13,8 +13,21 @@ test: .venv/installed-dev
 	$(BIN)/pytest -n auto
 
 test-slow: .venv/installed-dev
+	$(BIN)/pip install --quiet -e ".[zig]"
 	$(BIN)/pytest -n auto -m slow
 	$(if $(wildcard tutorials/*.ipynb),$(BIN)/pytest -n auto --nbmake tutorials)
+
+# The quick tests with the lowest versions that pyproject.toml allows, or with the latest releases.
+# `make test-newest PYTHON=python3.14` also takes another Python.
+RESOLUTION_oldest := lowest-direct
+RESOLUTION_newest := highest
+test-oldest test-newest: test-%: | $(BIN)/pip
+	$(BIN)/pip install --quiet uv
+	$(BIN)/uv venv --quiet --clear --no-python-downloads --python $(PYTHON) .venv/$*
+	$(BIN)/uv pip install --quiet --python .venv/$* --resolution $(RESOLUTION_$*) \
+	  -e ".[cluster,onnxruntime,reports,search,tflite,web]"
+	$(BIN)/uv pip install --quiet --python .venv/$* ai-edge-litert hypothesis playwright pytest-xdist
+	.venv/$*/bin/pytest -n auto
 
 lint: .venv/installed-dev
 	$(BIN)/ruff check .

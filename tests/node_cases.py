@@ -27,7 +27,8 @@ NOISY = dict.fromkeys(["test_dft_inverse", "test_dft_inverse_opset19"], 1.91e-7)
 @cache
 def all_cases():
     """(model, inputs, outputs, rtol, atol) by name. onnx takes a long time to generate them."""
-    kept = Path(__file__).parents[1] / ".pytest_cache" / f"node-cases-{onnx.__version__}.pickle"
+    name = f"node-cases-{onnx.__version__}-{np.__version__}.pickle"
+    kept = Path(__file__).parents[1] / ".pytest_cache" / name
     if not kept.exists():
         from onnx.backend.test.loader import load_model_tests
 

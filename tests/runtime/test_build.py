@@ -46,7 +46,8 @@ def test_both_compilers_without_warnings(compiler, monkeypatch):
 def test_a_missing_compiler_says_how_to_install_one(variables, monkeypatch):
     for name, value in variables.items():
         monkeypatch.setenv(name, value)
-    with pytest.raises(Error, match="apt install gcc"):
+    monkeypatch.setitem(sys.modules, "ziglang", None)
+    with pytest.raises(Error, match=r"(?s)apt install gcc.*opsched\[zig\]"):
         answer(1)
 
 
