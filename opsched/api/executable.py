@@ -255,10 +255,16 @@ class Executable:
         write_archive(Path(path), Archive(self.program, self._native, self._chosen_threads))
 
     def export(
-        self, folder: str | os.PathLike[str], *, freestanding: bool = False, inputs: Inputs = None
+        self,
+        folder: str | os.PathLike[str],
+        *,
+        name: str | None = None,
+        freestanding: bool = False,
+        inputs: Inputs = None,
     ) -> None:
-        """Writes a standalone C project, in which `make` builds the program `run`.
+        """Writes a standalone C project, in which `make` builds a library and the program `run`.
 
+        A `name` goes into the library's symbols, so that one program can link several models.
         If it is `freestanding`, it needs no files, heap, threads or libc, and `run` is a self-test
         on `inputs`, which are random by default.
         """
@@ -267,7 +273,7 @@ class Executable:
         if inputs is not None and not freestanding:
             raise ShapeError("inputs= is for the self-test, which only freestanding=True has")
         samples = self._samples(inputs) if freestanding else None
-        export(self.program, Path(folder), self._chosen_threads, samples=samples)
+        export(self.program, Path(folder), self._chosen_threads, name=name, samples=samples)
 
     def save_stream(self, path: str | os.PathLike[str], *inputs: object) -> None:
         """Writes the accelerator's words and the weights as a relocatable command stream.

@@ -10,25 +10,30 @@ from opsched.cli.output import Report, check_destination, check_folder
 from opsched.cli.running import check_blocks
 from opsched.cli.samples import sample_inputs
 from opsched.cli.waiting import waiting
+from opsched.emit.prefixing import Names
 from opsched.errors import Error
 from opsched.runtime.stream_file import SUFFIX
 
 
 @dataclass(frozen=True, slots=True)
 class Form:
-    """The options that say what to write. The last two imply a `project`."""
+    """The options that say what to write. The last three imply a `project`."""
 
     output: str | None
     stream: bool
     project: bool
     freestanding: bool
     block: str | None
+    name: str | None = None
 
 
 def compile_model(
     request: Request, inputs: Sequence[str], form: Form, report: Report, *, check: bool
 ) -> None:
     path, kind = destination(request, form)
+    library = f"lib{Names(form.name).stem}.a"
+    if form.name is not None and form.block is not None:
+        raise Error("--name is for a whole model, and not for --block")
     calls = check or kind == "stream" or form.freestanding or form.block is not None
     if inputs and not calls:
         raise Error("compiling takes inputs only with --check, --stream, --freestanding or --block")
@@ -42,10 +47,11 @@ def compile_model(
     else:
         exe = model.compile()
         with waiting("Writing"):
-            write(exe, path, kind, arrays if needed else None, freestanding=form.freestanding)
+            given = arrays if needed else None
+            write(exe, path, kind, given, name=form.name, freestanding=form.freestanding)
     if kind == "project":
-        built = "libmodel.a and the self-test" if form.freestanding else "the program"
-        text = f"Wrote a C project in {path}, where `make` builds {built} `run`"
+        built = "self-test" if form.freestanding else "program"
+        text = f"Wrote a C project in {path}, where `make` builds {library} and the {built} `run`"
     else:
         text = f"Wrote {path}, {path.stat().st_size:,} bytes"
     report.add(text, output=str(path), kind=kind)
@@ -57,12 +63,15 @@ def write(
     kind: str,
     arrays: Sequence[object] | None = None,
     *,
+    name: str | None = None,
     freestanding: bool = False,
 ) -> None:
     """To what `destination` gave."""
     path.parent.mkdir(parents=True, exist_ok=True)
     if kind == "project":
-        exe.export(path, freestanding=freestanding, inputs=arrays if freestanding else None)
+        exe.export(
+            path, name=name, freestanding=freestanding, inputs=arrays if freestanding else None
+        )
     elif kind == "stream":
         exe.save_stream(path.resolve(), *arrays or ())
     else:
@@ -70,7 +79,7 @@ def write(
 
 
 def destination(request: Request, form: Form) -> tuple[Path, str]:
-    project = form.project or form.freestanding or form.block is not None
+    project = form.project or form.freestanding or (form.block, form.name) != (None, None)
     suffix = "" if project else SUFFIX if form.stream else ".opsched"
     path = Path(form.output or request.path.stem + suffix)
     stream = form.stream or (path.suffix.lower() == SUFFIX and not form.project)

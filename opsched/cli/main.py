@@ -161,6 +161,10 @@ def compile_model(
             help="For --check and the three above. The default is random.",
         ),
     ] = None,
+    name: Annotated[
+        str | None,
+        typer.Option("--name", metavar="NAME", help="A C project with this name in its symbols."),
+    ] = None,
     target: Target = None,
     schedule: Schedule = None,
     tuning: Tuning = None,
@@ -176,7 +180,7 @@ def compile_model(
 
     request = models.Request(model, target, schedule, shape or (), None, threads, winograd, tuning)
     report = Report(as_json=as_json)
-    form = compiling.Form(output, stream, project, freestanding, block)
+    form = compiling.Form(output, stream, project, freestanding, block, name)
     compiling.compile_model(request, inputs or (), form, report, check=check)
     report.print()
 

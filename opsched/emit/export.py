@@ -1,12 +1,14 @@
 """Writes a program as a standalone C project."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 
 from opsched.emit import freestanding, toolchain
 from opsched.emit.kind_models import device_models, program_ports
+from opsched.emit.prefixing import Names, prefixed
 from opsched.emit.program import Program
 from opsched.emit.templating import render
 from opsched.errors import Error
@@ -14,7 +16,8 @@ from opsched.errors import Error
 MANIFEST = ".opsched-export"
 """Lists the files of the last export, which are the only ones that the next may replace."""
 
-_TEMPLATES = {name: name for name in ("model.h", "main.c", "Makefile")}
+_TEMPLATES = {name: name for name in ("model.c", "main.c", "Makefile")}
+_HOSTED = ("opsched_context.h", "opsched_context.c", "opsched_npy.h", "opsched_npy.c")
 _DEBUG = "opsched_debug.c"
 
 
@@ -23,15 +26,17 @@ def export(
     folder: Path,
     threads: int | None = None,
     *,
+    name: str | None = None,
     samples: Sequence[freestanding.Sample] | None = None,
     extras: Mapping[str, bytes] | None = None,
 ) -> None:
     """`threads` is the default of the exported `run`; with None it uses every CPU.
 
     With `samples` for its self-test, it is freestanding. `extras` are further files.
+    A `name` keeps its symbols apart from those of other exports.
     """
     toolchain.require_standalone(program.code, "export")
-    files = {**_sources(program, threads, samples), **(extras or {})}
+    files = {**_sources(program, threads, samples, Names(name)), **(extras or {})}
     try:
         _write(folder, {**files, "weights.bin": np.ascontiguousarray(program.weights).data})
     except OSError as error:
@@ -39,22 +44,28 @@ def export(
 
 
 def _sources(
-    program: Program, threads: int | None, samples: Sequence[freestanding.Sample] | None
+    program: Program,
+    threads: int | None,
+    samples: Sequence[freestanding.Sample] | None,
+    names: Names,
 ) -> dict[str, bytes]:
-    code, device = program.code, program.accelerator
+    code, device = prefixed(program.code, names), program.accelerator
     rocc, mapped = program_ports(program) if device else (False, False)
     model, data, facts = {}, {}, dict[str, object]()
     if device:
         model = device_models(program) | toolchain.support_files(*["opsched_trap.c"] * rocc)
     if samples is None:
         pool = ("opsched_pool.h", "opsched_pool.c") if code.parallel else ()
-        files = toolchain.support_files("opsched.h", "opsched_npy.h", "opsched_npy.c", *pool)
+        files = toolchain.support_files("opsched.h", *_HOSTED, *pool)
         templates, others = _TEMPLATES, model
     else:
         files = freestanding.support_files(code, "".join(model.values()))
         templates, others = freestanding.TEMPLATES, model | toolchain.support_files("board_linux.c")
+        entries = {entry.name: entry for entry in code.entries}
+        samples = [replace(sample, entry=entries[sample.entry.name]) for sample in samples]
         data["self_test.bin"], known = freestanding.self_test(samples, code.buffer_alignment)
         facts |= known
+    templates = templates | {names.header: "model.h"}
     if device:
         files |= toolchain.support_files("opsched_watch.h")
         templates = templates | {_DEBUG: _DEBUG}
@@ -63,6 +74,8 @@ def _sources(
     files |= toolchain.with_safe_names(toolchain.without_sites(own), taken)
     facts |= {
         "code": code,
+        "names": names,
+        "symbols": [entry.symbol for entry in program.code.entries],
         "freestanding": samples is not None,
         "threads": threads or 0,
         "weights_bytes": program.weights.size,

@@ -12,9 +12,7 @@ from opsched.dsl.semantics import FLOAT_FUNCTIONS
 from opsched.emit import toolchain
 from opsched.emit.program import Code, Entry
 
-TEMPLATES = {name: f"bare/{name}" for name in ("Makefile", "model.c", "self_test.c", "main.c")} | {
-    "model.h": "model.h"
-}
+TEMPLATES = {name: f"bare/{name}" for name in ("Makefile", "model.c", "self_test.c", "main.c")}
 """By the name of the file that each makes."""
 
 _CALLS_LIBM = re.compile(rf"__builtin_({'|'.join(FLOAT_FUNCTIONS)})f?\(")
