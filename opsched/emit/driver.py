@@ -16,6 +16,7 @@ from opsched.emit.names import Namer
 from opsched.emit.text import comment
 from opsched.emit.tokens import token_functions
 from opsched.errors import ShapeError
+from opsched.lower.plan import weight
 from opsched.vdevice import VPE, Driver, Fence, Field, Instruction, Memory, Poll, VDevice, Write
 from opsched.vdevice.driving import Action, Issue, Repeat, When, actions_of
 from opsched.vdevice.encoding import AnyWord, Item
@@ -338,7 +339,9 @@ def _function(
         lines.append(f"if (opsched_changes({changes})) {comment(item.register)}")
         lines.append(f"  {_issue(item, spell)}")
     lines += [_issue(word, str) for word in instruction.epilogue] * (not device.unconstrained)
-    lines += [f"opsched_meanwhile({c_index(instruction.duration, signed)});"] if carries else []
+    if carries:
+        cycles = instruction.duration * weight(instruction)
+        lines.append(f"opsched_meanwhile({c_index(cycles, signed)});")
     lines += [f"(void){name};" for var, name in own.items() if var in unused]
     listed = ", ".join(f"{'u' * (var in addresses)}int64_t {name}" for var, name in own.items())
     return _definition(f"{names[instruction]}({listed})", lines)

@@ -10,7 +10,7 @@ from opsched.dsl.index import Index, Var, product
 from opsched.dsl.sizes import Solution
 from opsched.dsl.tensor import Extern, Tensor
 from opsched.lower.ir import For, Kernel, statements
-from opsched.vdevice.instruction import Instruction
+from opsched.vdevice.instruction import DRAM, Instruction
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -85,7 +85,7 @@ class Slicing:
 @dataclass(frozen=True, slots=True)
 class Company:
     """The steps that follow one, and ride with it: its core computes slices of them in order, for
-    `pace` times the cycles of each instruction that it issues."""
+    `pace` times the cycles and the `weight` of each instruction that it issues."""
 
     pace: float
     slicings: tuple[Slicing, ...]
@@ -116,6 +116,11 @@ class FunctionPlan:
     def place_of(self, step: Step, tensor: Tensor) -> Index:
         """Where a step finds its item of a tensor that is in `items`."""
         return self.items[tensor][item_of(step, tensor) % len(self.items[tensor])]
+
+
+def weight(instruction: Instruction) -> int:
+    """One that reaches DRAM may wait for its channel, and comes in runs that fill a queue."""
+    return 3 if any(DRAM in operand.memories for operand in instruction.operands) else 1
 
 
 def item_of(step: Step, tensor: Tensor) -> int:

@@ -7,9 +7,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-_RIDER_WEIGHT = 0.02
+_RIDER_WEIGHT = 0.25
 
-_COVER = 1.35
+_COVER = 1.1
 """A task takes riders for so many times its own cycles, so that its core need never wait."""
 
 _ISSUING = 0.12
@@ -151,19 +151,18 @@ def depth_first(sources: Sequence[Sequence[int]]) -> list[int]:
 
 
 def best_assignment(tasks: Sequence[Task], channels: int = 0) -> Assignment:
-    """The shortest of a few. In the first, the longest path goes first.
+    """The longest path goes first.
 
-    Carriers and riders overlap only if both are ready. So other orders hurry to the carriers, for
-    which riders count for little in a path, or go depth first, which mixes a chain's layers.
+    Carriers and riders overlap only if both are ready. So where there are both, riders count for
+    less in a path, which hurries to the carriers. And it takes the best of a few blends with a
+    depth-first order, which mixes a chain's layers.
     """
     sources = [task.sources for task in tasks]
-    orders: list[Sequence[float]] = [longest_paths([task.cycles for task in tasks], sources)]
-    if any(task.carries for task in tasks) and any(task.rides for task in tasks):
-        paths = longest_paths(
-            [t.cycles * (_RIDER_WEIGHT if t.rides else 1) for t in tasks], sources
-        )
-        ranks = np.argsort(np.argsort(-np.array(paths), kind="stable"))
-        depths = np.array(depth_first(sources))
-        orders += [(-share * depths - (1 - share) * ranks).tolist() for share in (0, 0.5, 1)]
+    if not (any(task.carries for task in tasks) and any(task.rides for task in tasks)):
+        return list_schedule(tasks, longest_paths([t.cycles for t in tasks], sources), channels)
+    paths = longest_paths([t.cycles * (_RIDER_WEIGHT if t.rides else 1) for t in tasks], sources)
+    ranks = np.argsort(np.argsort(-np.array(paths), kind="stable"))
+    depths = np.array(depth_first(sources))
+    orders = ((-share * depths - (1 - share) * ranks).tolist() for share in (0, 0.25, 0.5))
     found = (list_schedule(tasks, order, channels) for order in orders)
     return min(found, key=lambda assignment: assignment.cycles)

@@ -10,6 +10,7 @@ from opsched.dsl import dtypes
 from opsched.dsl import index as ix
 from opsched.dsl.index import Axis, Index, Var
 from opsched.dsl.sizes import value_of
+from opsched.lower.plan import weight
 from opsched.schedule.stage import Stage
 from opsched.schedule.state import Schedule
 from opsched.vdevice.instruction import DRAM
@@ -23,8 +24,8 @@ _LANES = 8
 
 @dataclass(frozen=True, slots=True)
 class Cost:
-    """Alone it takes `cycles`, and moves `traffic` bytes to and from DRAM. Its instructions take
-    `serial` cycles one after another, which is known only where the cost model chose them."""
+    """Alone it takes `cycles`, and moves `traffic` bytes to and from DRAM. `serial` is the sum of
+    its instructions' weighted cycles, which is known only where the cost model chose them."""
 
     cycles: float = 0
     traffic: float = 0
@@ -67,7 +68,7 @@ def _modelled(model: Model) -> Cost:
     for role, made, times, share in model.work:
         size = model.elements(role.part) * dtypes.byte_size(role.part.dtype)
         traffic += size * times * share * role.in_dram
-        serial += made.count * made.cycles * times * share
+        serial += made.count * made.cycles * times * share * weight(role.part.instruction)
     return Cost(model.cycles(), traffic, serial)
 
 

@@ -27,13 +27,13 @@ _LEAST_CYCLES = 256
 
 _LEAST_ON_CPU = 4096
 
-_GRAINS = 512
+_GRAINS = 1024
 """Where a vPE gets several tasks of an operator, each is about one in so many of all its work."""
 
-_HOST_ROUNDS, _DEVICE_ROUNDS = (16, 4096), (8, 16384)
+_HOST_ROUNDS, _DEVICE_ROUNDS = (16, 4096), (8, 8192)
 """At most so many tasks of an operator for each vPE, and if several, of at least so many cycles."""
 
-_EARLY, _LEAD = 0.85, 1.1
+_EARLY, _LEAD = 0.75, 0.9
 """The share of the riders' work that goes between instructions, while the rest covers those still
 in the queues. But a core that got far ahead of its units would only wait for room there."""
 

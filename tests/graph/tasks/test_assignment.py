@@ -43,7 +43,7 @@ def test_each_task_runs_once_after_its_sources_where_it_may():
 
 def test_a_rider_hides_behind_a_carrier_only_if_no_vpe_is_left_idle():
     def turns(*vpes):
-        tasks = [Task(100, vpes, [], carries=True), Task(90, vpes, [], rides=True)]
+        tasks = [Task(100, vpes, [], carries=True), Task(80, vpes, [], rides=True)]
         return list_schedule(tasks, [1, 2])
 
     assert turns(0) == ([(0, 0, (1,))], 100)
