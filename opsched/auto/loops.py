@@ -86,8 +86,11 @@ def schedule_vectors(
         outer, alone = [axis for axis in outer if axis is not phase], False
     if alone and (tiled := _by_squares(writer, stage, offsets, outer, vector)) is not None:
         return tiled
-    if alone and vector.extent.high < _SHORT_ROW * lanes and not _tested(definition):
-        joined = access.contiguous(offsets, [*outer, vector])
+    if alone and vector.extent.high < _SHORT_ROW * lanes:
+        joined, tested = access.contiguous(offsets, [*outer, vector]), _tested(definition)
+        first = max((n for n, axis in enumerate(joined) if axis in tested), default=-1) + 1
+        # A test of the first of them is made for each vector, so only rows shorter than one pay.
+        joined = joined[max(first - (access.points(joined[first:]) < lanes), 0) :]
         if len(joined) > 1:
             writer.order(symid, joined)
             outer, vector = outer[: 1 - len(joined)], writer.fuse(symid, joined)

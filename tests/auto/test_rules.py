@@ -168,3 +168,11 @@ def test_a_padded_source_that_is_stored_whole_has_phases_too():
     padded = np.pad(data, [(0, 0), (0, 0), (0, 0), (2, 2)], constant_values=-np.inf)
     windows = np.lib.stride_tricks.sliding_window_view(padded, (3, 5), (2, 3))[:, :, :, ::2]
     np.testing.assert_array_equal(mod.compile()(data), windows.max((-2, -1)))
+
+
+def test_a_concatenation_of_tiny_rows_copies_them_as_one():
+    parts = [dsl.placeholder((3, 50, 2), "uint8", name=name) for name in "ab"]
+    mod, s = scheduled(parts, ops.concatenate(parts, 1, name="y"))
+    assert "in vectorized(200)" in s.lower()
+    arrays = [integers(3, 50, 2, dtype="uint8", seed=seed) for seed in (1, 2)]
+    np.testing.assert_array_equal(mod.compile()(*arrays), np.concatenate(arrays, 1))
