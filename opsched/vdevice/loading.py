@@ -7,7 +7,7 @@ from functools import lru_cache, wraps
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from opsched.errors import Error
+from opsched.errors import Error, UnsupportedError
 from opsched.user_code import blaming, run_file
 from opsched.vdevice.checks import check_distinct
 from opsched.vdevice.device import VDevice
@@ -18,6 +18,8 @@ if TYPE_CHECKING:
 Factory = Callable[..., VDevice]
 
 PLUGIN_GROUP = "opsched.devices"
+VERSION = 1
+"""Of a file of parameters, which may state it as `format`."""
 
 
 def plugins() -> "dict[str, EntryPoint]":
@@ -64,6 +66,8 @@ def read_parameters(path: Path, default: str | None = None) -> tuple[str, dict[s
     if not isinstance(table, dict) or not isinstance(table.get("preset", default), str):
         example = '{"preset": "NAME", ...}' if is_json else 'preset = "NAME"'
         raise Error(f"{path} names no preset\n  try: {example}, with its parameters beside it")
+    if (version := table.pop("format", VERSION)) != VERSION:
+        raise UnsupportedError(f"{path} has format {version!r}, and this opsched reads {VERSION}")
     preset = table.pop("preset", default)
     return preset, {key: tuple(v) if isinstance(v, list) else v for key, v in table.items()}
 
