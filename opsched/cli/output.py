@@ -61,6 +61,6 @@ def check_folder(folder: Path) -> None:
 def write_file(path: Path, content: bytes | memoryview) -> None:
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
-        write_atomically(path.resolve(), [content])
+        write_atomically(path, [content])
     except OSError as error:
         raise Error(f"cannot write {path}: {error.strerror}") from None

@@ -14,6 +14,7 @@ from opsched.rtl.commands import Encoder, Signal
 from opsched.rtl.differences import Difference, Outcome, Tolerance, first_difference
 from opsched.rtl.files import Files, Image, Placed, place
 from opsched.rtl.hexfiles import Bytes, format_words, read_words
+from opsched.runtime.atomic import write_together
 from opsched.sim.footprint import Scattered
 from opsched.vdevice import Memory
 
@@ -50,8 +51,8 @@ class Job:
             for image in self._shown.values():
                 (path / f"{image.stem}.out.hex").unlink(missing_ok=True)
                 (path / f"{image.stem}.expected.hex").unlink(missing_ok=True)
-            for name, content in self._texts(expected=expected):
-                (path / name).write_bytes(content)
+            texts = self._texts(expected=expected)
+            write_together({path / name: [content] for name, content in texts}, durable=False)
         except OSError as error:
             raise Error(f"cannot write in {folder}: {error.strerror}") from None
 

@@ -1,16 +1,44 @@
-"""Writes a file so that a reader, or a kill at any moment, sees all of it or none."""
+"""Writes files so that a reader, a full disk or a kill at any moment sees all of one or none."""
 
 import os
-from collections.abc import Iterable
+import shutil
+from collections.abc import Iterable, Mapping
+from contextlib import suppress
 from pathlib import Path
 
+PARTIAL = ".partial-"
+"""Starts the name of a file that is being written. Only a kill leaves one behind."""
 
-def write_atomically(path: Path, pieces: Iterable[bytes | memoryview]) -> None:
-    # Not tempfile, whose files ignore the umask and so cannot be read by other users.
-    partial = path.parent / f".partial-{os.urandom(8).hex()}"
+Pieces = Iterable[bytes | memoryview]
+
+
+def write_atomically(path: Path, pieces: Pieces, *, durable: bool = True) -> None:
+    """A `durable` file is on the disk before it replaces another, so a power cut is safe too."""
+    write_together({path: pieces}, durable=durable)
+
+
+def write_together(files: Mapping[Path, Pieces], *, durable: bool = True) -> None:
+    """Replaces none of the files until all are written. Links are followed, and modes are kept."""
+    partials: dict[Path, Path] = {}
     try:
-        with partial.open("xb") as file:
-            file.writelines(pieces)
-        partial.replace(path)
+        for path, pieces in files.items():
+            if path.is_char_device() or path.is_fifo():  # it has no content to keep
+                with path.open("wb") as file:
+                    file.writelines(pieces)
+                continue
+            target = Path(os.path.realpath(path))
+            # Not tempfile, whose files ignore the umask and so cannot be read by other users.
+            partial = target.parent / f"{PARTIAL}{os.urandom(8).hex()}"
+            with partial.open("xb") as file:
+                partials[partial] = target
+                with suppress(OSError):
+                    shutil.copymode(target, partial)
+                file.writelines(pieces)
+                if durable:
+                    file.flush()
+                    os.fsync(file.fileno())
+        for partial, target in partials.items():
+            partial.replace(target)
     finally:
-        partial.unlink(missing_ok=True)
+        for partial in partials:
+            partial.unlink(missing_ok=True)

@@ -10,6 +10,7 @@ from typing import Literal
 from PIL import Image, ImageDraw, ImageFont
 
 from opsched.errors import Error, UnsupportedError
+from opsched.runtime.atomic import write_atomically
 
 FONT_SIZE = 12
 _PNG_SCALE = 2
@@ -128,7 +129,8 @@ class Picture:
         if kind not in (".svg", ".png"):
             what = type(self).__name__.lower()
             raise UnsupportedError(f"cannot save a {what} to {file}: it must end in .svg or .png")
+        image = self.drawing.png() if kind == ".png" else self.drawing.svg().encode()
         try:
-            file.write_bytes(self.drawing.png() if kind == ".png" else self.drawing.svg().encode())
+            write_atomically(file, [image])
         except OSError as error:
             raise Error(f"cannot save to {file}: {error.strerror}") from None

@@ -77,9 +77,9 @@ class Picture(graphviz.Digraph):  # type: ignore[misc]
         assert isinstance(image, bytes)
         if not cleanup:
             with _writing(source):
-                source.write_text(self.source, encoding="utf-8")
+                write_atomically(source, [self.source.encode()])
         with _writing(target):
-            write_atomically(target.resolve(), [image])
+            write_atomically(target, [image])
         if view or quiet_view:
             graphviz.view(target, quiet=quiet_view)
         return str(target)

@@ -29,7 +29,7 @@ def save_result(
             return write_script(result, path, workload)
         is_page = kind in PAGES
         text = report_page(result, title) if is_page else json.dumps(result_facts(result), indent=2)
-        write_atomically(path.resolve(), [f"{text}\n".encode()])
+        write_atomically(path, [f"{text}\n".encode()])
     except OSError as error:
         raise Error(f"cannot save to {path}: {error.strerror}") from None
     return [path]
