@@ -18,9 +18,13 @@ def address_of(buffer: Any) -> int:
     return int(_ffi.cast("uintptr_t", pointer_to(buffer)))
 
 
-def c_function(address: int, parameters: list[str]) -> Callable[..., int]:
-    """A function that returns int32_t. A call releases the GIL, and is cheaper than by ctypes."""
-    function: Callable[..., int] = _ffi.cast(f"int32_t(*)({', '.join(parameters)})", address)
+def c_function(address: int, parameters: list[str], owner: object) -> Callable[..., int]:
+    """A function that returns int32_t, and keeps its `owner` alive.
+
+    A call releases the GIL, and is cheaper than by ctypes.
+    """
+    pointer = _ffi.cast(f"int32_t(*)({', '.join(parameters)})", address)
+    function: Callable[..., int] = _ffi.gc(pointer, lambda _: owner)
     return function
 
 

@@ -8,7 +8,7 @@ import numpy as np
 
 from opsched.emit.program import Entry, Program
 from opsched.runtime import arguments
-from opsched.runtime.abi import c_function, pointer_to
+from opsched.runtime.abi import pointer_to
 from opsched.runtime.buffers import Array, is_usable, usable
 from opsched.runtime.frame import Frame
 from opsched.runtime.library import Native
@@ -27,8 +27,8 @@ class Function:
         self.entry = entry
         self.alignment = program.code.argument_alignment
         self.plan_for = planner(entry, native.library, threads, self.alignment)
-        self.kernel = c_function(
-            native.library.address(f"{entry.symbol}_run"),
+        self.kernel = native.library.function(
+            f"{entry.symbol}_run",
             ["void *"] * (1 + len(entry.inputs) + len(entry.outputs)),
         )
         self.idle_frames: list[Frame] = []  # pop and append are atomic, so this needs no lock

@@ -2,7 +2,9 @@
 
 import ctypes
 import os
-from collections.abc import Mapping, Sequence
+import weakref
+from collections import deque
+from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor, wait
 from dataclasses import dataclass, field
 from functools import partial
@@ -14,15 +16,24 @@ from opsched.emit.toolchain import support_files, with_safe_names, with_site_hoo
 from opsched.errors import Error
 from opsched.progress import track
 from opsched.runtime import host
+from opsched.runtime.abi import c_function
 from opsched.runtime.cache import cached_file, fingerprint
 from opsched.runtime.compiler import find_compiler
+
+_recent: deque["Library"] = deque(maxlen=64)
+"""These stay loaded though unused, and with them any library of a user's that they link to."""
+_pools: dict[bytes, "Library"] = {}
+"""Never unloaded, since their threads outlive the modules that started them."""
+
+_dlclose = ctypes.CDLL(None).dlclose
+_dlclose.argtypes = [ctypes.c_void_p]
 
 
 class Library:
     """A loaded library, whose symbols no other library sees.
 
     `symbols` looks them up and `image` is its file. Equal builds are one library in a process, so
-    they share their static variables.
+    they share their static variables. It is unloaded when nothing holds it or its functions.
     """
 
     def __init__(self, path: Path) -> None:
@@ -34,6 +45,8 @@ class Library:
                 f"cannot load the compiled code: {error}\n"
                 "  an extern stage or an instruction must come with the C that it calls"
             ) from None
+        weakref.finalize(self.symbols, _dlclose, self.symbols._handle).atexit = False
+        _recent.append(self)
         # The system's list of features may be untrue under an emulator, and CC may ask for more.
         if probe := getattr(self.symbols, "opsched_missing_extension", None):
             probe.restype = ctypes.c_char_p
@@ -46,6 +59,9 @@ class Library:
     @classmethod
     def from_image(cls, image: bytes) -> "Library":
         return cls(cached_file(fingerprint(image) + ".so", lambda: image))
+
+    def function(self, symbol: str, parameters: list[str]) -> Callable[..., int]:
+        return c_function(self.address(symbol), parameters, self)
 
     def address(self, symbol: str) -> int:
         try:
@@ -112,6 +128,10 @@ class Native:
     library: Library
     pool: Library | None
     features: frozenset[str] = field(default_factory=host.features)
+
+    def __post_init__(self) -> None:
+        if self.pool is not None:
+            _pools.setdefault(self.pool.image, self.pool)
 
 
 def build(code: Code, *, simulated: bool = False) -> Native:

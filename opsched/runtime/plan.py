@@ -10,7 +10,7 @@ from opsched.dsl.dtypes import to_numpy
 from opsched.emit.program import Argument, Entry
 from opsched.emit.signature import describe
 from opsched.errors import ShapeError
-from opsched.runtime.abi import ErrorRecord, c_function, pointer_to
+from opsched.runtime.abi import ErrorRecord, pointer_to
 from opsched.runtime.buffers import Array, Shape, allocator
 from opsched.runtime.library import Library
 
@@ -40,9 +40,7 @@ def split_dims(arguments: Iterable[Argument], dims: Iterator[int]) -> tuple[Shap
 
 def planner(entry: Entry, library: Library, threads: int, alignment: int) -> Callable[..., Plan]:
     """A function from the inputs' shapes to their plan, which remembers the latest ones."""
-    solve = c_function(
-        library.address(f"{entry.symbol}_plan"), ["void *", "int32_t", *["void *"] * 4]
-    )
+    solve = library.function(f"{entry.symbol}_plan", ["void *", "int32_t", *["void *"] * 4])
 
     @lru_cache(PLANS_KEPT)
     def plan(*shapes: Shape) -> Plan:

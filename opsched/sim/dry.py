@@ -10,7 +10,7 @@ from msgspec import structs
 from opsched.dsl.dtypes import byte_size
 from opsched.emit.program import Code, Program
 from opsched.errors import Error, ShapeError
-from opsched.runtime.abi import CallRecord, PythonHook, c_function, pointer_to
+from opsched.runtime.abi import CallRecord, PythonHook, pointer_to
 from opsched.runtime.buffers import Shape
 from opsched.runtime.library import build
 from opsched.runtime.plan import Plan, planner
@@ -58,7 +58,7 @@ def dry_run(program: Program, shapes: Sequence[Shape]) -> tuple[Score, Plan]:
     record.sizes, record.python = ctypes.addressof(plan.sizes), PythonHook(lambda *_: 0)
     record.parallel = native.pool and native.pool.address("opsched_parallel")
     parameters = ["void *", *["uintptr_t"] * len(arrays)]
-    run = c_function(library.address(f"{entry.symbol}_run"), parameters)
+    run = library.function(f"{entry.symbol}_run", parameters)
 
     def call() -> None:
         if run(pointer_to(record), *arrays):

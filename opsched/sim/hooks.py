@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
 from opsched.errors import Error, UnsupportedError
-from opsched.runtime.abi import c_function, pointer_to
+from opsched.runtime.abi import pointer_to
 from opsched.runtime.library import Library
 from opsched.sim.origins import Origins
 from opsched.vdevice.encoding import WRITES
@@ -70,8 +70,8 @@ class Hooks:
     """The hooks of one library. Each thread has its own stream."""
 
     def __init__(self, library: Library) -> None:
-        self._attach = c_function(library.address("opsched_attach"), ["void *"])
-        self._detach = c_function(library.address("opsched_detach"), ["void *"])
+        self._attach = library.function("opsched_attach", ["void *"])
+        self._detach = library.function("opsched_detach", ["void *"])
 
     def run(
         self,
