@@ -14,7 +14,7 @@ from functools import lru_cache, partial
 from typing import Any, NamedTuple, overload
 
 from opsched.dsl.node import Expr, intern
-from opsched.errors import ShapeError
+from opsched.errors import ShapeError, UnsupportedError
 
 Monomial = tuple["Atom", ...]
 Bound = int | float
@@ -25,6 +25,9 @@ _AFTER_SIZES = 1 << 60
 
 # Passes and proofs make the same short-lived indices again and again.
 _remembered = lru_cache(maxsize=1 << 13, typed=True)
+
+MAX_NESTING = 200
+"""Of divisions, remainders, extremes and choices in one index."""
 
 
 class Index(Expr):
@@ -190,7 +193,12 @@ class Derived(Atom):
 
     def __init__(self, op: str, args: tuple[Index, ...], low: Bound, high: Bound) -> None:
         keys = tuple(arg.key for arg in args)
-        super().__init__(low, high, (max(keys)[0], max(k[1] for k in keys) + 1, op, keys, 0))
+        if (nesting := max(k[1] for k in keys) + 1) > MAX_NESTING:
+            raise UnsupportedError(
+                f"an index is nested more than {MAX_NESTING} deep\n"
+                '  try: computing it as a value, from i.astype("int64")'
+            )
+        super().__init__(low, high, (max(keys)[0], nesting, op, keys, 0))
         self.op, self.args, self.plain = op, args, False
         self.vars = frozenset().union(*(arg.vars for arg in args))
 

@@ -57,6 +57,7 @@ VE_OPERATIONS: dict[str, tuple[int, Callable[[dsl.Expr, dsl.Expr], dsl.Expr]]] =
 
 HOST = HostCosts(issue_cycles=4, fence_cycles=10, element_cycles=2, issue_pj=20, element_pj=20)
 MAC_PJ, LANE_PJ, CHIP_BYTE_PJ, DRAM_BYTE_PJ = 0.25, 1, 1, 100
+MOST_PES = 1024
 
 
 class _Dram(NamedTuple):
@@ -106,6 +107,8 @@ def rocc8(
     ):
         if value < least:
             raise ShapeError(f"rocc8 needs {name} of at least {least}, not {value}")
+    if pes > MOST_PES:
+        raise ShapeError(f"rocc8 has pes of at most {MOST_PES}, not {pes}")
     dram = _Dram(dram_bytes_per_cycle, dram_latency, fenced)
     operand_bytes = operand_blocks * array * array
     memories = _memory_map(
