@@ -6,13 +6,13 @@
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
-from opsched.dsl.dtypes import ALIGNMENT
+from opsched.dsl.dtypes import ALIGNMENT, BITS
 from opsched.emit.formula import Formula
 
 if TYPE_CHECKING:
@@ -25,6 +25,10 @@ class Argument(msgspec.Struct, frozen=True):
     name: str
     dtype: str
     shape: tuple[int | str, ...]
+
+    def __post_init__(self) -> None:
+        if self.dtype not in BITS:  # in a damaged file
+            raise ValueError(self.dtype)
 
 
 class Growth(msgspec.Struct, frozen=True):
@@ -124,7 +128,7 @@ class Code(msgspec.Struct, frozen=True):
     entries: tuple[Entry, ...]
     sources: dict[str, str]
     callbacks: tuple[Callback, ...] = ()
-    argument_alignment: int = 1
+    argument_alignment: Annotated[int, msgspec.Meta(ge=1, le=1 << 30)] = 1
     parallel: bool = False
     sites: tuple[Site, ...] = ()
     memory_map: tuple[Placement, ...] = ()

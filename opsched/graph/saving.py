@@ -10,8 +10,9 @@ from typing import Any
 import msgspec
 
 from opsched.dsl import dtypes
-from opsched.dsl.expr import Apply, Load, walk
-from opsched.dsl.index import Size, in_order
+from opsched.dsl.expr import Apply, Load, Slot, walk
+from opsched.dsl.index import Axis, Size, in_order
+from opsched.dsl.node import Expr
 from opsched.dsl.rewrite import load_rewriter
 from opsched.dsl.semantics import OPERATIONS
 from opsched.dsl.tensor import (
@@ -91,7 +92,7 @@ def read_module(path: Path) -> SavedModule:
     try:
         saved = msgspec.msgpack.decode(body, type=_File)
         functions = {name: _decoded(data) for name, data in saved.functions.items()}
-    except (AttributeError, LookupError, TypeError, ValueError, msgspec.DecodeError):
+    except storage.DAMAGE:
         raise damaged from None
     if not functions:
         raise damaged
@@ -137,12 +138,15 @@ def _decoded(data: bytes) -> Sides:
 
     for results, name, *record in records:
         op: Operation
+        _require((results, name), ([Tensor], str))
         match record:
             case ["compute", definition]:
                 op = Compute(name, _checked(definition).map(redirect))
             case ["scatter", init, definition, loops]:
+                _require(loops, [Axis])
                 op = Scatter(name, made[init], _checked(definition).map(redirect), loops)
             case ["scan", axis, init, update, state, cell]:
+                _require(axis, Axis)
                 steps: Any = tuple(tensor.op for tensor in tensors(cell))
                 op = Scan(name, axis, tensors(init), tensors(update), tensors(state), steps)
             case ["stop_fusion", source]:
@@ -164,9 +168,20 @@ def _given(tensor: Tensor) -> Tensor:
 def _checked(definition: Definition) -> Definition:
     """The names of operations and types go into C, so they must be known ones."""
     combiner = definition.combiner
+    _require((definition.axes, definition.reduce_axes), ([Axis], [Axis]))
+    _require(tuple(definition.expressions), [Expr])
+    if combiner is not None:
+        _require((combiner.name, combiner.left, combiner.right), (str, [Slot], [Slot]))
     merging = (*combiner.results, *combiner.identity) if combiner else ()
     for part in walk(*definition.expressions, *merging):
         known = not isinstance(part, Apply) or part.op in (*OPERATIONS, "cast", "bitcast")
         if not known or part.dtype not in dtypes.BITS:
             raise ValueError(part.dtype)
+        if isinstance(part, Load) and len(part.indices) != len(part.source.dims):
+            raise ValueError(part.source.name)
     return definition
+
+
+def _require(value: object, form: object) -> None:
+    if not storage.has_form(value, form):
+        raise TypeError(form)

@@ -112,8 +112,10 @@ def _read(path: Path, file: BufferedReader) -> tuple[_Header, Program]:
         raise damaged
     try:
         header = msgspec.msgpack.decode(encoded, type=_Header)
-    except msgspec.DecodeError:
+    except (msgspec.DecodeError, UnicodeError, RecursionError):
         raise damaged from None
+    if not header.code.entries:
+        raise damaged
     if header.device is None:
         return header, Program(header.code, weights)
     from opsched.vdevice import storage  # a CPU's model does not wait for this import
@@ -122,7 +124,12 @@ def _read(path: Path, file: BufferedReader) -> tuple[_Header, Program]:
         device, instructions = storage.from_bytes(header.device)
     except Error as error:
         raise type(error)(f"cannot load {path}: {error}") from None
-    return header, Program(header.code, weights, device=device, instructions=instructions)
+    code = header.code
+    vpes = {0, *code.issued, *(vpe for entry in code.entries for vpe in entry.vpes)}
+    used = {position for positions in code.issued.values() for position in positions}
+    if vpes - {*range(len(device.vpes))} or used - {*range(len(instructions))}:
+        raise damaged
+    return header, Program(code, weights, device=device, instructions=instructions)
 
 
 def _native(path: Path, header: _Header) -> Native:

@@ -135,10 +135,12 @@ def read_stream(path: Path) -> tuple[Stream, Array]:
     try:
         slots = tuple(Slot(*fields) for fields in _ARRAY.iter_unpack(data[_TABLE:first]))
         description = msgspec.msgpack.decode(data[last : last + described], type=Description)
-    except (struct.error, msgspec.DecodeError, UnicodeError):
+    except (struct.error, msgspec.DecodeError, UnicodeError, RecursionError):
         raise damaged from None
     entry = description.entry
     if arrays != 2 + len(entry.inputs) + len(entry.outputs) or not all(s.alignment for s in slots):
+        raise damaged
+    if entry.vpes != (0,):
         raise damaged
     name = name.rstrip(b"\0").decode(errors="replace")
     return Stream(name, range(*dram), slots, data[first:last], description, whole[start:]), whole

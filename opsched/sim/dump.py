@@ -52,7 +52,7 @@ class Dump:
             file = self.log.with_name(f"{title}.npy")
             try:
                 data = np.load(file).reshape(-1).view(np.uint8)
-            except (OSError, ValueError, EOFError) as error:
+            except Exception as error:  # a damaged header raises many kinds, as in tokenize
                 raise Error(f"cannot read {file}: {error}") from None
         if data.size != count:
             raise Error(
@@ -65,7 +65,7 @@ class Dump:
 def read_dump(path: Path) -> Dump:
     dump = Dump(path / "log.txt" if path.is_dir() else path)
     try:
-        with dump.log.open(encoding="ascii", errors="replace") as file:
+        with dump.log.open(encoding="utf-8-sig", errors="replace") as file:
             _read(dump, file)
     except OSError as error:
         raise Error(f"cannot read {dump.log}: {error.strerror}") from None

@@ -69,6 +69,41 @@ _CONSTRUCTORS: dict[str, Callable[..., Any]] = {
     "range": range,
 }
 
+_BOUND = int | float
+_ARGUMENTS: dict[str, tuple[Any, ...]] = {
+    "Size": (str, _BOUND, _BOUND),
+    "Var": (str, _BOUND, _BOUND),
+    "Axis": (str, Index, Index, bool),
+    "Derived": (str, [Index]),
+    "Polynomial": (int, [[Index | int]]),
+    "Const": (bytes, str),
+    "Slot": (str, str),
+    "Load": (Tensor, [Index]),
+    "Apply": (str, [Expr], str),
+    "Select": (Expr, Expr, Expr),
+    "Checked": (Var, Expr, Index, Expr, str),
+    "Placeholder": (str, [Index], str),
+    "Constant": (str, [Index], str, bytes),
+    "Compute": (str, Definition),
+}
+"""For `has_form`. These constructors, unlike those of a device's records, trust their callers."""
+
+DAMAGE = (
+    *(ArithmeticError, AssertionError, AttributeError, LookupError, RecursionError),
+    *(TypeError, ValueError, msgspec.DecodeError),
+)
+"""What decoding raises for data that `encode` did not write."""
+
+
+def has_form(value: Any, form: Any) -> bool:
+    """A form is a type, a list of one form for any count of it, or a tuple of forms."""
+    if not isinstance(form, list | tuple):
+        return isinstance(value, form)
+    if not isinstance(value, tuple):
+        return False
+    forms = form * len(value) if isinstance(form, list) else form
+    return len(value) == len(forms) and all(map(has_form, value, forms))
+
 
 class _Data(msgspec.Struct, frozen=True):
     version: int
@@ -87,7 +122,9 @@ def from_bytes(data: bytes) -> tuple[VDevice, tuple[Instruction, ...]]:
     """Records that mean the same as those that were written."""
     try:
         device, instructions = decode(data, ())
-    except (AttributeError, LookupError, TypeError, ValueError, msgspec.DecodeError):
+        if not has_form((device, instructions), (VDevice, [Instruction])) or not device.vpes:
+            raise TypeError
+    except DAMAGE:
         raise Error("the description of its device is damaged") from None
     return device, instructions
 
@@ -114,8 +151,11 @@ def decode(data: bytes, outside: Sequence[object]) -> Any:
         raise UnsupportedError(
             f"its device has format {stored.version}, and this opsched reads {VERSION}"
         )
-    for kind, arguments in stored.nodes:
-        built.append(construct(kind, *value(arguments)))
+    for kind, listed in stored.nodes:
+        arguments = value(listed)
+        if not has_form(arguments, _ARGUMENTS.get(kind, tuple)):
+            raise TypeError(f"no {kind} has these arguments")
+        built.append(construct(kind, *arguments))
     return value(stored.roots)
 
 

@@ -13,7 +13,10 @@ from opsched.viz.labels import shortened
 
 def read_model(data: bytes, name: str, *, is_text: bool) -> onnx.ModelProto:
     try:
-        model = onnx.parser.parse_model(data.decode()) if is_text else onnx.load_from_string(data)
+        if is_text:
+            model = onnx.parser.parse_model(data.decode("utf-8-sig"))
+        else:
+            model = onnx.load_from_string(data)
     except (DecodeError, UnicodeDecodeError):
         raise Error(f"{name} is truncated, or is no ONNX model") from None
     except (onnx.parser.ParseError, IndexError, RuntimeError, ValueError) as error:
