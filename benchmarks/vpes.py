@@ -152,7 +152,7 @@ def lstm(options, layers=4, hidden=64, steps=32):
     return same
 
 
-def two_recurrences(steps=4096, width=16):
+def two_recurrences(steps=32768, width=16):
     """Each is one long chain, with too little in a step for a parallel loop."""
     x, ends = dsl.placeholder((steps, width), "float32", name="x"), []
     for name, decay in (("fast", 0.5), ("slow", 0.9)):
