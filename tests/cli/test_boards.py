@@ -108,3 +108,11 @@ def test_one_block_on_a_bare_board(shell):
     Path("console.txt").write_text(console := launch("one").stdout)
     assert "self-test passed" in console
     assert shell("trace", "one/block.opsched", "--compare", "console.txt").status == 0
+
+
+def test_a_named_project(shell, saved):
+    saved("vectors")
+    assert "libnpu.a" in shell("compile", "model.opsched", "--name", "npu").out
+    assert "opsched_call_npu_main(" in Path("model/npu_model.h").read_text()
+    ended = shell("compile", "model.opsched", "--name", "a b")
+    assert (ended.status, "cannot name an export 'a b'" in ended.err) == (2, True)
