@@ -6,13 +6,11 @@ from typing import Annotated
 import typer
 
 Json = Annotated[bool, typer.Option("--json", help="Print the results as JSON.")]
-ModelFile = Annotated[
-    str,
-    typer.Argument(
-        metavar="MODEL",
-        help="An ONNX or TFLite file, a saved module, a Python file with one, or workload:NAME.",
-    ),
-]
+MODEL = typer.Argument(
+    metavar="MODEL",
+    help="An ONNX or TFLite file, a saved module, a Python file with one, or workload:NAME.",
+)
+ModelFile = Annotated[str, MODEL]
 Inputs = Annotated[
     list[str] | None,
     typer.Argument(

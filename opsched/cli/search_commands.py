@@ -6,14 +6,15 @@ from typing import Annotated
 import typer
 
 from opsched.cli import search_options as shared
-from opsched.cli.options import Json, ModelFile, Schedule, Shapes, Target, Threads
+from opsched.cli.options import MODEL, Json, Schedule, Shapes, Target, Threads
 from opsched.cli.output import Report
 from opsched.cli.search_options import Search, option
 from opsched.errors import Error
 
 
 def optimize(
-    model: ModelFile,
+    model: Annotated[str | None, MODEL] = None,
+    given: Annotated[str | None, option("MODEL", "The same as MODEL.", "--input")] = None,
     target: Target = None,
     arch_config: shared.ArchConfig = None,
     objectives: shared.Objectives = None,
@@ -57,10 +58,12 @@ def optimize(
 ) -> None:
     """Search for schedules with less latency, energy or memory."""
     search, report = Search.among(locals()), Report(as_json=as_json)
+    if (model is None) == (given is None):
+        raise Error("give one model, as MODEL or as --input MODEL")
     from opsched.cli import optimizing
 
     command = optimizing.analyze if analyze else optimizing.optimize
-    command(model, search, output or (), page, report)
+    command(model or given or "", search, output or (), page, report)
 
 
 def batch_optimize(
