@@ -2,6 +2,7 @@
 
 import random
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
@@ -60,8 +61,8 @@ class BlockSearch:
     def _log(self, costs: Costs) -> Vector:
         return np.log((as_vector(costs) + 1e-12) / (as_vector(self.first) + 1e-12))
 
-    def _score(self, logs: Vector) -> float:
-        return float(np.log(self._weights @ np.exp(logs)))
+    def _score(self, logs: Vector) -> Any:
+        return np.log(np.exp(logs) @ self._weights)
 
     def value(self, costs: Costs) -> float:
         """Its part of the whole module's score."""
@@ -121,7 +122,7 @@ class BlockSearch:
         proposals = [self.space.settled(point, roughly=True) for point in method.propose()]
         able = {key_of(point): point for point in proposals if point is not None}
         unknown = [point for key, point in able.items() if key not in self._logs]
-        expected, ranks = dict(self._logs), []
+        expected, ranks = {key: self._logs[key] for key in able if key in self._logs}, []
         if unknown:
             if self._screen is None:
                 ruled = {k: logs for k, logs in self._logs.items() if (STRATEGY, GIVEN) not in k}

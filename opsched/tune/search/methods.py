@@ -4,7 +4,9 @@ import math
 import random
 from collections.abc import Callable, Sequence
 from importlib.util import find_spec
-from typing import Protocol
+from typing import Any, Protocol
+
+import numpy as np
 
 from opsched.api.strategies import Point
 from opsched.errors import Error, UnsupportedError
@@ -15,8 +17,8 @@ OPTUNA = ("genetic", "bayesian", "nsga2")
 ALGORITHMS = ("annealing", *OPTUNA, "random")
 DEFAULT = ("annealing",)
 
-Score = Callable[[Vector], float]
-"""From the logs of a point's costs to one number, of which less is better."""
+Score = Callable[[Vector], Any]
+"""From the logs of a point's costs to one number, of which less is better. Or so for each row."""
 
 _HEAT, _COOLING = 0.03, 0.95
 
@@ -37,13 +39,14 @@ class Annealing:
 
     def __init__(self, space: BlockSpace, score: Score, rng: random.Random) -> None:
         self._space, self._score, self._rng = space, score, rng
-        self._visited: list[tuple[Point, Vector]] = []
+        self._visited: list[Point] = []
+        self._costs = np.empty((0, 3))
         self._current, self._heat = 0, _HEAT
 
     def propose(self) -> list[Point]:
         space, rng = self._space, self._rng
-        leaders = sorted(self._visited, key=lambda pair: self._score(pair[1]))[:3]
-        starts = [self._visited[self._current][0]] * 3 + [point for point, _ in leaders]
+        leaders = np.argsort(self._score(self._costs), kind="stable")[:3]
+        starts = [self._visited[n] for n in (*[self._current] * 3, *leaders)]
         near = [space.neighbour(rng.choice(starts), rng) for _ in range(32)]
         further = [space.neighbour(rng.choice(near), rng) for _ in range(12)]
         return [*near, *further, *(space.anywhere(rng) for _ in range(4))]
@@ -52,8 +55,9 @@ class Annealing:
         pass
 
     def observe(self, point: Point, costs: Vector) -> None:
-        self._visited.append((point, costs))
-        loss = self._score(costs) - self._score(self._visited[self._current][1])
+        self._visited.append(point)
+        self._costs = np.vstack([self._costs, costs])
+        loss = self._score(costs) - self._score(self._costs[self._current])
         if loss <= 0 or self._rng.random() < math.exp(-loss / self._heat):
             self._current = len(self._visited) - 1
         self._heat = max(self._heat * _COOLING, 1e-4)

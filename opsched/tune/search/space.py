@@ -1,6 +1,5 @@
 """The points of one op-block's search space, and what the rules' cost models say of them."""
 
-import math
 import random
 from bisect import bisect
 from collections.abc import Iterator, Mapping, Sequence
@@ -146,11 +145,6 @@ class BlockSpace:
 
     def anywhere(self, rng: random.Random) -> Point:
         return {name: rng.choice(choice.options) for name, choice in self.choices.items()}
-
-    @property
-    def size(self) -> int:
-        """At most, of the choices that are known."""
-        return math.prod(len(choice.options) for choice in self.choices.values())
 
     def points(self) -> Iterator[Point]:
         """Each that can work, once."""
