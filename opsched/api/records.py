@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 
 import msgspec
 
+from opsched.api.grouping import Grouping
 from opsched.api.schedule import OpSchedule
 from opsched.api.strategies import GIVEN, STRATEGY, Point, Strategy, by_name, move_to, renamed
 from opsched.dsl.expr import Array
@@ -35,42 +36,54 @@ class GraphRecord(msgspec.Struct, frozen=True):
 def apply_records(module: Module, path: Path, strategies: Sequence[Strategy]) -> None:
     named = by_name(strategies)
     with Store(path, create=False) as store:
-        for name, grouping in module._groupings.items():
-            untouched = not grouping.script() and not any(
-                handle.state.steps for handle in grouping.handles.values()
-            )
-            record = store.get("graph", _function_key(grouping.unpicked), GraphRecord)
-            if record is not None and untouched:
-                with suppress(ScheduleError):  # today's passes may no longer offer it
-                    module.choose(record.picks, name)
-                    module.regroup(name, record.groups)
+        apply_graph_records(module, store)
+        for grouping in module._groupings.values():
             for handle in grouping.handles.values():
                 free = handle.state.is_automatic and not handle.state.picks
                 if free and (point := recorded_point(store, handle)):
                     move_to(handle, point, named)
 
 
+def apply_graph_records(module: Module, store: Store) -> None:
+    for name, grouping in module._groupings.items():
+        record = store.get("graph", _function_key(grouping.unpicked), GraphRecord)
+        if record is not None and (record.picks or record.groups) and _is_untouched(grouping):
+            with suppress(ScheduleError):  # today's passes may no longer offer it
+                module.choose(record.picks, name)
+                module.regroup(name, record.groups)
+
+
+def _is_untouched(grouping: Grouping) -> bool:
+    return not grouping.script() and not any(h.state.steps for h in grouping.handles.values())
+
+
 def record_graph(store: Store, module: Module, name: str) -> None:
+    """A graph that has its defaults only because of a user's steps replaces no record."""
     grouping = module._groupings[name]
     record = GraphRecord(dict(grouping.function.picks), grouping.groups)
-    if record.picks or record.groups:
+    if record.picks or record.groups or _is_untouched(grouping):
         store.put("graph", _function_key(grouping.unpicked), record)
 
 
 def record_point(store: Store, handle: OpSchedule, point: Point) -> None:
     if point.get(STRATEGY) != GIVEN:
         ids = list(handle.initial.by_id)
-        store.put("block", _block_key(handle.initial), renamed(point, ids, _numbers(ids)))
+        store.put("block", _point_key(handle), renamed(point, ids, _numbers(ids)))
 
 
 def recorded_point(store: Store, handle: OpSchedule) -> Point | None:
-    point = store.get("block", _block_key(handle.initial), dict[str, Value])
+    point = store.get("block", _point_key(handle), dict[str, Value])
     ids = list(handle.initial.by_id)
     return None if point is None else renamed(point, _numbers(ids), ids)
 
 
 def _numbers(ids: Sequence[str]) -> list[str]:
     return [str(n) for n in range(len(ids))]
+
+
+def _point_key(handle: OpSchedule) -> str:
+    """A block that is placed on the host has other choices than its equal on the device."""
+    return fingerprint(_block_key(handle.initial), handle.state.is_on_host)
 
 
 def _function_key(function: Function) -> str:

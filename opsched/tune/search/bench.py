@@ -16,7 +16,8 @@ from opsched.api.samples import random_array
 from opsched.api.strategies import STRATEGY, Point, Strategy, move_to
 from opsched.auto.choices import Choice
 from opsched.dsl import dtypes
-from opsched.dsl.expr import Checked, walk
+from opsched.dsl.expr import Checked, loads_in, walk
+from opsched.dsl.node import Expr
 from opsched.dsl.reference import evaluate_from
 from opsched.dsl.sizes import value_of
 from opsched.dsl.tensor import Constant, Tensor
@@ -24,7 +25,7 @@ from opsched.graph.excerpt import excerpt
 from opsched.graph.function import Function
 from opsched.graph.passes import IMPORTED
 from opsched.graph.program import build_program
-from opsched.runtime.buffers import Array
+from opsched.runtime.buffers import Array, Shape
 from opsched.runtime.tolerances import differing
 from opsched.schedule.state import Schedule
 from opsched.sim.accounts import HOST_WORK
@@ -134,14 +135,30 @@ class _Subject:
     def _drawn(self) -> dict[Tensor, Array]:
         tensors = self.now.signature.inputs
         shapes = [tuple(value_of(dim, self.values) for dim in t.dims) for t in tensors]
-        if not self.job.stages and self.job.function == self.module.functions[0]:
-            for sample in self.bench.samples:
-                if [array.shape for array in sample] == shapes:
-                    return dict(zip(tensors, sample, strict=True))
+        wanted = dict(zip(tensors, shapes, strict=True))
+        if not self.job.stages and (sample := self._sample(wanted)).keys() == wanted.keys():
+            return sample
         parts = (e for b in self.blocks for s in b.stages for e in s.definition.expressions)
-        gathers = any(isinstance(part, Checked) for part in walk(*parts))
+        gathers = [part for part in walk(*parts) if isinstance(part, Checked)]
         draw = partial(random_array, np.random.default_rng(0), wide=2 if gathers else 1000)
-        return {t: draw(t.dtype, shape) for t, shape in zip(tensors, shapes, strict=True)}
+        arrays = {tensor: draw(tensor.dtype, shape) for tensor, shape in wanted.items()}
+        for gather in gathers:
+            known = gather.extent.vars <= self.values.keys()
+            count = 2 if known and value_of(gather.extent, self.values) > 1 else 1
+            for tensor, array in arrays.items():
+                if dtypes.is_integer(tensor.dtype) and tensor in _read_by(gather.position):
+                    array %= count
+        positions = _read_by(*(gather.position for gather in gathers))
+        return arrays | self._sample({t: own for t, own in wanted.items() if t in positions})
+
+    def _sample(self, shapes: Mapping[Tensor, Shape]) -> dict[Tensor, Array]:
+        """The user's values for those of these tensors that are the first function's inputs."""
+        inputs, first = self.module.signature().inputs, self.module.functions[0]
+        for sample in self.bench.samples if self.job.function == first else ():
+            own = {t: array for t, array in zip(inputs, sample, strict=True) if t in shapes}
+            if all(array.shape == shapes[tensor] for tensor, array in own.items()):
+                return own
+        return {}
 
     def expected(self) -> list[Array]:
         """A whole function's follow from its definitions as the user gave them."""
@@ -154,6 +171,10 @@ class _Subject:
     def call(self, exe: Executable) -> Callable[[], object]:
         inputs = self.inputs()
         return partial(exe, *inputs, out=exe(*inputs))
+
+
+def _read_by(*exprs: Expr) -> set[object]:
+    return {load.source for load in loads_in(*exprs)}
 
 
 def measure(bench: Bench, job: Job) -> Measured:
@@ -255,13 +276,14 @@ def check(bench: Bench, job: Job) -> str:
     return ""
 
 
-def validate(bench: Bench, job: Job) -> str:
-    """The same for the user's inputs, block by block."""
+def validate(bench: Bench, job: Job) -> tuple[tuple[str, ...], str] | None:
+    """The same for the user's inputs, with the stages of the first block that differs."""
     module = bench.changed(job)
     for sample in bench.samples:
-        if not (comparison := module.check(*sample, threads=bench.threads)):
-            return comparison.verdict
-    return ""
+        comparison = module.check(*sample, threads=bench.threads)
+        if (block := comparison.first_difference) is not None:
+            return block.symids, comparison.verdict
+    return None
 
 
 def survey(bench: Bench, job: Job) -> list[Choice]:

@@ -99,6 +99,7 @@ class ModuleSearch:
             )
             for n, (entry, vector) in enumerate(zip(entries, vectors, strict=True))
         }
+        self._trusted = {(entry, key_of(entry.kind.start)) for entry in entries}
 
     def run(self, convergence: float | None) -> str:
         """Returns why it stopped. A round's size follows from the budget, and not from the workers,
@@ -131,7 +132,9 @@ class ModuleSearch:
         session = self._session
         patience = session.evaluator.patience(max(own[0].start.seconds for own in proposals))
         jobs = [entry.kind.job(point) for entry, _, point in proposals]
-        results = session.evaluator.measure(jobs, timeout=patience, stop=session.is_late)
+        results = session.evaluator.measure(
+            jobs, timeout=patience, stop=session.is_late, tick=lambda done, _: session.advance(done)
+        )
         for (entry, method, point), result in zip(proposals, results, strict=True):
             if result is not None:
                 search = self.searches[entry]
@@ -163,8 +166,7 @@ class ModuleSearch:
 
     def trusted_front(self) -> list[Combination]:
         """With only points that give the reference's values, and on a CPU were timed once more."""
-        trusted = {(entry, key_of(search.start)) for entry, search in self.searches.items()}
-        rounds = _CONFIRMING_ROUNDS
+        trusted, rounds = self._trusted, _CONFIRMING_ROUNDS
         while True:
             menus = [self._menu(entry, trusted if rounds <= 0 else None) for entry in self.searches]
             front = combine(menus, self._whole, self._session.objectives)
@@ -199,13 +201,28 @@ class ModuleSearch:
                 if isinstance(again, Measured):
                     costs[key] = again.against(entry.start)
                 problem = again if isinstance(again, Failure) else ""
-            if not problem:
+            if problem:
+                self._drop(entry, key, problem)
+            else:
                 confirmed.append((entry, key))
-                continue
-            del costs[key]
-            if key in entry.numbers:
-                session.reject(entry.numbers[key], problem)
         return confirmed
+
+    def _drop(self, entry: Entry, key: Key, why: Failure | str) -> None:
+        del self.searches[entry].costs[key]
+        if key in entry.numbers:
+            self._session.reject(entry.numbers[key], why)
+
+    def disqualify(
+        self, combination: Combination, function: str, stages: Sequence[str], why: str
+    ) -> bool:
+        """Drops its point for the block with these stages. False if that is the block's start."""
+        for entry, key in zip(self.searches, combination.points, strict=True):
+            kind = entry.kind
+            holds = any(handle.initial.by_id.keys() & stages for handle in kind.handles)
+            if kind.function == function and holds and key != key_of(kind.start):
+                self._drop(entry, key, why)
+                return True
+        return False
 
     def gains(self, winner: Combination) -> list[tuple[Level, float]]:
         """Each step toward a block's winner counts for the outermost level that it changed."""

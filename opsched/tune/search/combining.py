@@ -58,15 +58,29 @@ def combine(menus: Sequence[Menu], whole: Costs, objectives: Objectives) -> list
         kept = _thinned(kept, sums[:, columns] / start[:, columns].clip(1), scores, _CARRIED, 0)
         sums, picks = sums[kept], [picks[n] for n in kept]
     wholes, keys = _as_whole(sums, start, first), [list(menu.costs) for menu in menus]
-    vectors, combinations = _vectors(wholes), []
-    shares = (vectors / as_vector(whole).clip(1e-30))[:, objectives.places]
-    for n in _thinned(_distinct_front(shares), shares, vectors @ weights, _FRONT, _LEAST_GAP):
+    combinations = []
+    for n in _spread(_vectors(wholes), whole, objectives):
         latency, energy, stored, *peaks = wholes[n].tolist()
         peak = dict(zip(names, map(round, peaks), strict=True))
         costs = Costs(latency, whole.energy_pj and energy, round(stored), peak, whole.operations)
         points = tuple(own[at] for own, at in zip(keys, picks[n], strict=True))
         combinations.append(Combination(points, costs))
     return combinations
+
+
+def best_first(
+    combinations: Sequence[Combination], start: Costs, objectives: Objectives
+) -> list[Combination]:
+    """The front among these. Of equal ones, the first."""
+    vectors = np.array([as_vector(own.costs) for own in combinations])
+    return [combinations[n] for n in _spread(vectors, start, objectives)]
+
+
+def _spread(vectors: NDArray[np.float64], start: Costs, objectives: Objectives) -> list[int]:
+    """Some from all parts of the front, with the best score first."""
+    shares = vectors / as_vector(start).clip(1e-30)
+    own, scores = shares[:, objectives.places], shares @ objectives.vector
+    return _thinned(_distinct_front(own), own, scores, _FRONT, _LEAST_GAP)
 
 
 def _row(costs: Costs, count: int, memories: Sequence[str]) -> list[float]:

@@ -6,14 +6,13 @@ import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
-from functools import partial
 from numbers import Integral, Real
 from pathlib import Path
 from typing import Any
 
 from opsched.api.module import Module
 from opsched.api.records import record_graph, record_point
-from opsched.api.strategies import Point, Strategy, by_name, move_to
+from opsched.api.strategies import Strategy, by_name, move_to
 from opsched.auto.choices import LEVELS
 from opsched.emit.module import arguments_of
 from opsched.emit.program import Entry
@@ -22,7 +21,7 @@ from opsched.runtime import host
 from opsched.runtime.arguments import as_input, check_count, inputs_in_order
 from opsched.runtime.buffers import Array
 from opsched.runtime.store import Store
-from opsched.tune.executors import Failure, open_executor
+from opsched.tune.executors import open_executor
 from opsched.tune.search.analysis import Analysis
 from opsched.tune.search.baselines import (
     Baseline,
@@ -30,20 +29,23 @@ from opsched.tune.search.baselines import (
     check_baseline,
     measure_functions,
 )
-from opsched.tune.search.bench import Bench, Job, validate
+from opsched.tune.search.bench import Bench
 from opsched.tune.search.blocks import ModuleSearch, study_blocks
 from opsched.tune.search.combining import Combination
-from opsched.tune.search.costs import Costs, Measured, in_sequence
+from opsched.tune.search.costs import in_sequence
 from opsched.tune.search.evaluator import Evaluator
+from opsched.tune.search.finals import final_front, settle_graphs
 from opsched.tune.search.graph_search import choose_passes, merge_blocks
-from opsched.tune.search.kinds import function_key
 from opsched.tune.search.methods import checked_algorithms
 from opsched.tune.search.objectives import Objectives, Weights, checked_objectives
 from opsched.tune.search.results import BlockResult, FrontPoint, LevelGain, Optimization, Progress
-from opsched.tune.search.session import CAREFUL_SECONDS, Session
+from opsched.tune.search.session import Session
 from opsched.tune.search.sizes import Wanted, check_shapes, check_wanted, timed_sizes
 
 _MOST_TRIALS = 1_000_000
+
+_LEAST_SCORE = 1e-6
+"""A winner may need no memory at all, and its gain must still be a number."""
 
 
 def optimize(
@@ -87,42 +89,41 @@ def optimize(
         session.listener = progress or session.listener
         entries, session.analysis = study_blocks(session)
         analysis, starts = session.analysis, measure_functions(session, "Measuring the start")
-        before = whole = in_sequence([start.against(start) for start in starts])
+        before = in_sequence([start.against(start) for start in starts])
         compared = baseline_costs(session, baseline, before, starts, samples)
 
         for name, start in zip(given.functions, starts, strict=True):
             choose_passes(session, name, start, before)
             merge_blocks(session, name, before)
-        if session.module is not given:
-            entries, _ = study_blocks(session)
-            whole = _whole(session, starts, {}) or before
-        search = ModuleSearch(session, entries, whole, methods, int(seed))
+        whole = settle_graphs(session, records, starts, before)
+        searched = entries if session.module is given else study_blocks(session)[0]
+        search = ModuleSearch(session, searched, whole, methods, int(seed))
         stopped = search.run(convergence)
 
         search.recall(records)
-        front = search.trusted_front()
-        after = _whole(session, starts, search.points(front[0]))
-        if after is None or goals.score(after, before) >= goals.score(whole, before):
-            front, after = [search.unchanged, *front[1:]], whole
-        if goals.score(after, before) < 1:
-            _validate(session, search.points(front[0]))
-            _record(records, session.module, search, front[0])
-            winner = _point(session.module, bench, search, replace(front[0], costs=after))
-        else:
-            after, front[0] = before, search.unchanged
-            winner = FrontPoint(before, {}, given.copy)
-        others = (_point(session.module, bench, search, own) for own in front[1:])
+        untouched = replace(search.unchanged, costs=before)
+        front = final_front(session, search, starts, untouched)
+        points = tuple(
+            _point(given if own is untouched else session.module, bench, search, own)
+            for own in front
+        )
+        winner, after = front[0], front[0].costs
+        if winner is untouched and session.module is not given:
+            session.module = given
+            search = ModuleSearch(session, entries, before, methods, int(seed))
+            winner = search.unchanged
+        _record(records, session.module, search, winner)
         return Optimization(
-            winner.module,
+            points[0].module,
             goals.weights,
             compared,
             before,
             after,
             analysis,
-            tuple(_block_results(search, front[0])),
+            tuple(_block_results(search, winner)),
             tuple(session.trials),
-            _trace(session, search, front[0], goals.score(after, before)),
-            (winner, *others),
+            _trace(session, search, winner, goals.score(after, before)),
+            points,
             stopped,
             time.monotonic() - started,
             session.sizes,
@@ -215,37 +216,6 @@ def _samples(module: Module, validation: Any) -> list[list[Array]]:
     return samples
 
 
-def _whole(
-    session: Session, starts: Sequence[Measured], points: Mapping[str, Mapping[str, Point]]
-) -> Costs | None:
-    """Of the module with these points. None if it fails."""
-    module, jobs = session.module, []
-    for name in module.functions:
-        own = points.get(name, {})
-        job = Job(name, session.sizes[name], points=own, seconds=2 * CAREFUL_SECONDS)
-        mine = any(
-            session.evaluator.bench.strategies.keys() & point.values() for point in own.values()
-        )
-        jobs.append((None if mine else function_key(session.evaluator.bench, name, own), job))
-    patience = session.evaluator.patience(max(start.seconds for start in starts))
-    tick = partial(session.tell, "Measuring the winner")
-    results = session.evaluator.measure(jobs, timeout=patience, tick=tick)
-    costs = [
-        own.against(s) for own, s in zip(results, starts, strict=True) if isinstance(own, Measured)
-    ]
-    return in_sequence(costs) if len(costs) == len(starts) else None
-
-
-def _validate(session: Session, points: Mapping[str, Mapping[str, Point]]) -> None:
-    if session.evaluator.bench.samples:
-        name = session.module.functions[0]
-        job = Job(name, session.sizes[name], points=points[name])
-        tick = partial(session.tell, "Validating")
-        if problem := session.evaluator.run(validate, str, [(None, job)], tick=tick)[0]:
-            why = problem.message if isinstance(problem, Failure) else problem
-            raise Error(f"the winner fails on the validation inputs: {why}")
-
-
 def _record(store: Store, module: Module, search: ModuleSearch, winner: Combination) -> None:
     for name in module.functions:
         record_graph(store, module, name)
@@ -280,7 +250,8 @@ def _trace(
     gains = [*session.gains, *search.gains(winner)]
     total = sum(gain for _, gain in gains)
     shares = {level: sum(g for own, g in gains if own == level) / (total or 1) for level in LEVELS}
+    left = max(score, _LEAST_SCORE)
     return tuple(
-        LevelGain(level, sum(t.level == level for t in session.trials), score**-share)
+        LevelGain(level, sum(t.level == level for t in session.trials), left**-share)
         for level, share in shares.items()
     )

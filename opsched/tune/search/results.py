@@ -71,7 +71,7 @@ class BlockResult:
 
 @dataclass(frozen=True)
 class FrontPoint:
-    """Its costs follow from those of its blocks. `choices` has those that differ from the start."""
+    """Its costs are those of the whole module. `choices` has those that differ from the start."""
 
     costs: Costs
     choices: Mapping[str, Point]

@@ -42,6 +42,7 @@ class Session:
     trials: list[Trial] = field(default_factory=list)
     gains: list[tuple[Level, float]] = field(default_factory=list)
     """What each change that was kept took off the score."""
+    _ended: int = 0
 
     @property
     def module(self) -> Module:
@@ -60,6 +61,11 @@ class Session:
 
     def tell(self, phase: str, done: int, total: int) -> None:
         self.listener(Progress(phase, done, total, self.score, self.analysis))
+
+    def advance(self, unnoted: int = 0) -> None:
+        """A round's trials end one by one, and are noted together."""
+        self._ended = max(self._ended, len(self.trials) + unnoted)
+        self.tell("Searching", self._ended, self.budget)
 
     def required(self, phase: str, jobs: Sequence[Keyed]) -> list[Measured]:
         """Measurements without which it cannot go on."""
@@ -85,7 +91,7 @@ class Session:
         self.trials.append(trial)
         if isinstance(result, Failure):
             self.reject(number, result)
-        self.tell("Searching", number, self.budget)
+        self.advance()
 
     def reject(self, number: int, why: Failure | str) -> None:
         """A text says how its values are wrong."""
