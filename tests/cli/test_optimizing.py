@@ -280,3 +280,16 @@ def test_a_batch_on_a_cluster_with_a_device_from_a_file(shell, tmp_path):
     first, second = json.loads(ended.out)["models"]
     assert (first["status"], first["target"], second["status"]) == ("optimized", "board", "crash")
     assert facts(shell("trace", "out/a.py", "--json"))["cycles"] == first["after"]["latency"]
+
+
+@pytest.mark.parametrize(
+    ("words", "message"),
+    [
+        ((), "give one model"),
+        (("a.py", "--input", "b.py"), "give one"),
+        (("--input", "b.py"), "b.py"),
+    ],
+)
+def test_the_model_is_given_once_in_either_way(shell, words, message):
+    ended = shell("optimize", *words)
+    assert (ended.status, message in ended.err) == (2, True)

@@ -113,7 +113,7 @@ def _timelines(result: Optimization) -> Iterator[str]:
 def _sources(module: Module) -> dict[str, str]:
     now, defined = map(module._function, module.functions), module._functions.values()
     program, _ = build_program(
-        [*now], [*defined], module.target, auto=True, spread="tiles", packs=False
+        [*now], [*defined], module.target, auto=True, spread="auto", packs=False
     )
     return without_sites(program.code.sources)
 

@@ -17,10 +17,16 @@ _Result = TypeVar("_Result")
 _LEAST_PATIENCE, _PATIENCE = 30.0, 20
 """A candidate may take so many seconds, or so many times as long as the start took."""
 
+_FINAL_PATIENCE = 20
+"""So many times as long to check a finalist, or to run a whole module of them."""
+
 
 class _Entry(msgspec.Struct, frozen=True):
+    """A failure holds only for the user's `timeout` of that time."""
+
     result: msgspec.Raw = msgspec.Raw()
     failure: Failure | None = None
+    timeout: float | None = None
 
 
 class Evaluator:
@@ -29,7 +35,7 @@ class Evaluator:
     def __init__(
         self, executor: Executor, store: Store, bench: Bench, timeout: float | None
     ) -> None:
-        self._executor, self._store, self._timeout = executor, store, timeout
+        self._executor, self._store, self._timeout = executor, store, timeout and float(timeout)
         device = bench.module.target
         self._timed = not device.is_accelerator
         machine = (executor.machine, bench.threads) if self._timed else ()
@@ -41,6 +47,10 @@ class Evaluator:
 
     def patience(self, seconds: float) -> float:
         return self._timeout or max(_LEAST_PATIENCE, _PATIENCE * seconds)
+
+    def final_patience(self, seconds: float) -> float:
+        """A user's timeout is meant for one block's trial, so it never shortens this."""
+        return _FINAL_PATIENCE * max(self._timeout or 0, _LEAST_PATIENCE, _PATIENCE * seconds)
 
     def run(
         self,
@@ -74,7 +84,7 @@ class Evaluator:
             # A start that fails may lack only a compiler, or memory.
             if (key := keys[n]) and (timeout or not isinstance(result, Failure)):
                 failed = isinstance(result, Failure)
-                entry = {"failure" if failed else "result": result}
+                entry = {"failure" if failed else "result": result, "timeout": self._timeout}
                 self._store.put(task.__name__, key, entry)
             tick(count, len(jobs))
         return results
@@ -86,4 +96,6 @@ class Evaluator:
 
     def _stored(self, kind: str, key: str | None, form: Any) -> Any:
         entry = self._store.get(kind, key, _Entry) if key else None
-        return entry and (entry.failure or msgspec.json.decode(entry.result, type=form))
+        if entry is None or (entry.failure and entry.timeout != self._timeout):
+            return None
+        return entry.failure or msgspec.json.decode(entry.result, type=form)

@@ -25,7 +25,7 @@ def whole_costs(
 ) -> list[Costs | None]:
     """Of the session's module with each of these. None if it fails."""
     jobs = [job for points in variants for job in _jobs(session, points)]
-    patience = session.evaluator.patience(max(start.seconds for start in starts))
+    patience = session.evaluator.final_patience(max(start.seconds for start in starts))
     tick = partial(session.tell, phase)
     results = iter(session.evaluator.measure(jobs, timeout=patience, tick=tick))
     found: list[Costs | None] = []
@@ -61,8 +61,7 @@ def settle_graphs(
     if costs is not None and (gain := score(whole) - score(costs)) > 0:
         seconds = max(start.seconds for start in starts)
         if not any(session.differences(_jobs(session, {}), seconds)):
-            session.score -= gain
-            session.gains.append(("operator", gain))
+            session.gain("operator", gain)
             return costs
     session.module = own
     return whole

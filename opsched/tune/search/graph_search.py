@@ -47,8 +47,7 @@ def choose_passes(session: Session, name: str, start: Measured, whole: Costs) ->
                 session.reject(len(session.trials), why)
                 continue
             session.module, best = session.evaluator.bench.changed(job), costs
-            session.score -= gain
-            session.gains.append((choice.level, gain))
+            session.gain(choice.level, gain)
 
 
 def _gain(session: Session, before: Costs, after: Costs, whole: Costs, count: int = 1) -> float:
@@ -85,8 +84,7 @@ def merge_blocks(session: Session, name: str, whole: Costs) -> None:
             if why := session.differences([keyed], start.seconds)[0]:
                 session.reject(len(session.trials), why)
             elif _merged(session, name, pairs):
-                session.score -= gain
-                session.gains.append(("operator", gain))
+                session.gain("operator", gain)
 
 
 def _merged(session: Session, name: str, pairs: Sequence[_Pair]) -> bool:

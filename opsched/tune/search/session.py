@@ -78,7 +78,7 @@ class Session:
 
     def differences(self, jobs: Sequence[Keyed], seconds: float) -> list[Failure | str]:
         """How each differs from the reference. One measurement of the start took `seconds`."""
-        patience, tick = 20 * self.evaluator.patience(seconds), partial(self.tell, "Checking")
+        patience, tick = self.evaluator.final_patience(seconds), partial(self.tell, "Checking")
         results = self.evaluator.run(check, str, jobs, timeout=patience, tick=tick)
         return [result or "" for result in results]
 
@@ -92,6 +92,13 @@ class Session:
         if isinstance(result, Failure):
             self.reject(number, result)
         self.advance()
+
+    def gain(self, level: Level, part: float) -> None:
+        """A change of the graph is kept, and takes this off the score."""
+        self.score -= part
+        self.gains.append((level, part))
+        if self.trials:
+            self.trials[-1] = replace(self.trials[-1], score=self.score)
 
     def reject(self, number: int, why: Failure | str) -> None:
         """A text says how its values are wrong."""

@@ -102,3 +102,9 @@ def test_a_gather_gets_positions_that_it_accepts(rows, dtype, first):
     given = (np.ones((rows, 8), "float32"), np.full(5, first, dtype)) if first else None
     result = opsched.optimize(opsched.Module([table, at], [taken]), budget=1, validation=given)
     assert result.before.latency > 0
+
+
+def test_a_short_timeout_does_not_outlast_its_search(tmp_path):
+    options = {"budget": 1, "store": tmp_path / "store.db", "workers": 1}
+    results = [opsched.optimize(layers(1), timeout=limit, **options) for limit in (1e-4, None)]
+    assert [result.trials[0].status for result in results] == ["timeout", "measured"]
