@@ -5,7 +5,7 @@ Build them with `arithmetic`, which checks types and folds constants. Treat them
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Hashable, Iterator
 from typing import Any
 
 import numpy as np
@@ -31,13 +31,19 @@ class Array:
 
 class _Interned(type):
     def __call__(cls, *fields: Any) -> Any:
-        return intern((cls, *fields), type.__call__, cls, *fields)
+        return intern(cls._identity(*fields), type.__call__, cls, *fields)  # type: ignore[attr-defined]
 
 
 class Node(Expr, metaclass=_Interned):
     """An expression that is no index."""
 
     __slots__ = ("children",)
+
+    @classmethod
+    def _identity(cls, *fields: Any) -> Hashable:
+        """It holds no node and no array. If it did, each run of Python's collector could free only
+        the last stage of a graph."""
+        return cls, *[id(field) if isinstance(field, Node) else field for field in fields]
 
     def _link(self, dtype: str, children: tuple[Expr, ...]) -> None:
         self.dtype, self.children = dtype, children
@@ -79,6 +85,10 @@ class Load(Node):
     __slots__ = ("indices", "source")
     __match_args__ = ("source", "indices")
 
+    @classmethod
+    def _identity(cls, *fields: Any) -> Hashable:
+        return cls, id(fields[0]), fields[1]
+
     def __init__(self, source: Array, indices: tuple[Index, ...]) -> None:
         self.source, self.indices = source, indices
         self._link(source.dtype, indices)
@@ -93,6 +103,10 @@ class Apply(Node):
 
     __slots__ = ("args", "op")
     __match_args__ = ("op", "args")
+
+    @classmethod
+    def _identity(cls, *fields: Any) -> Hashable:
+        return cls, fields[0], fields[2], *map(id, fields[1])
 
     def __init__(self, op: str, args: tuple[Expr, ...], dtype: str) -> None:
         self.op, self.args = op, args

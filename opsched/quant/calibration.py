@@ -52,6 +52,7 @@ def calibrate(
                 )
             if values.size:
                 histograms[name].add(values)
+        del arrays  # or the next sample's would lie beside them
     for name in (name for name, seen in histograms.items() if seen.low > seen.high):
         cause = "it is empty in every sample" if count else "there are no samples"
         raise ShapeError(f"cannot calibrate {name}: {cause}\n  try: samples, or global_scale=")

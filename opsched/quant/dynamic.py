@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -18,7 +19,6 @@ from opsched.dsl.tensor import Compute, Tensor
 from opsched.graph.dataflow import Graph, new_stage
 from opsched.quant import patterns
 from opsched.quant.grids import HIGH
-from opsched.quant.patterns import Reals
 from opsched.quant.products import Product
 from opsched.quant.writer import ProductWriter, check_accumulator
 
@@ -27,21 +27,29 @@ Scaled = tuple[Tensor, Tensor]
 
 _MOST_TERMS = 2**31 // HIGH**2
 
+_AT_ONCE = 1 << 18
+"""Weights that are held in float64."""
+
 
 def rounded_rows(
-    matrix: Reals, *, per_channel: bool = True
+    matrix: NDArray[Any], *, per_channel: bool = True
 ) -> tuple[NDArray[np.int8], NDArray[np.float32]]:
     """int8 values in which each row's largest is 127, and the scale of each row."""
-    peaks = np.abs(matrix).max(axis=1)
+    count = max(_AT_ONCE // max(matrix.shape[1], 1), 1)
+    bands = [slice(start, start + count) for start in range(0, len(matrix), count)]
+    peaks = np.concatenate([np.abs(matrix[band].astype(np.float64)).max(axis=1) for band in bands])
     scales = np.maximum(peaks if per_channel else np.full_like(peaks, peaks.max()), 1e-30) / HIGH
-    return np.rint(matrix / scales[:, None]).astype(np.int8), scales.astype(np.float32)
+    steps = np.empty(matrix.shape, np.int8)
+    for band in bands:
+        steps[band] = np.rint(matrix[band].astype(np.float64) / scales[band, None])
+    return steps, scales.astype(np.float32)
 
 
 def weight_terms(product: Product, *, per_channel: bool) -> tuple[Load, Load]:
     """Reads of a product's weights as int8, and of their scale."""
     weights = product.weights
     assert weights is not None
-    steps, scales = rounded_rows(weights.matrix, per_channel=per_channel)
+    steps, scales = rounded_rows(weights.rows, per_channel=per_channel)
     shape = [int(axis.extent) for axis in weights.channels]
     return (
         Load(dsl.constant(weights.stored(steps), weights.name), weights.axes),
@@ -97,7 +105,7 @@ class DynamicWriter(ProductWriter):
         """With a check of the number of terms, if only the call can tell it."""
         depth = ix.product(axis.extent for axis in product.op.reduce_axis)
         if product.weights:
-            steps, _ = rounded_rows(product.weights.matrix, per_channel=self.per_channel)
+            steps, _ = rounded_rows(product.weights.rows, per_channel=self.per_channel)
             check_accumulator(np.abs(steps).sum(axis=1, dtype=np.int64).max() * HIGH)
             return value
         check_accumulator(depth.low * HIGH**2)

@@ -12,7 +12,7 @@ from opsched.auto import access
 from opsched.dsl import dtypes
 from opsched.dsl.arithmetic import binary, select
 from opsched.dsl.expr import Apply, Checked, Const, Load, Select, loads_in
-from opsched.dsl.index import ONE, Axis
+from opsched.dsl.index import ONE, ZERO, Axis
 from opsched.dsl.node import Expr
 from opsched.dsl.tensor import Combiner, Compute, Constant, Definition, Tensor
 from opsched.errors import ShapeError
@@ -133,9 +133,13 @@ class Weights:
         return sorted(range(len(self.axes)), key=lambda n: self.axes[n].reduces)
 
     @property
+    def rows(self) -> NDArray[Any]:
+        """The matrix in the array's own type, and if possible in its memory."""
+        return self.array.transpose(self._order).reshape(access.points(self.channels), -1)
+
+    @property
     def matrix(self) -> Reals:
-        rows = self.array.transpose(self._order).astype(np.float64)
-        return rows.reshape(access.points(self.channels), -1)
+        return self.rows.astype(np.float64)
 
     @property
     def window(self) -> int:
@@ -148,6 +152,14 @@ class Weights:
         return matrix.reshape(shape).transpose(np.argsort(self._order))
 
 
+def _reads_whole(load: Load) -> bool:
+    """Whether an axis of its own runs along each dimension."""
+    return len(set(load.indices)) == len(load.indices) and all(
+        isinstance(index, Axis) and index.start is ZERO and index.extent is dim
+        for index, dim in zip(load.indices, load.source.dims, strict=True)
+    )
+
+
 def weights_of(op: Compute, factor: Expr) -> Weights | None:
     """None unless it is a read of a constant, with a value of its own for each term."""
     if not isinstance(factor, Load) or not is_fixed(factor):
@@ -158,7 +170,8 @@ def weights_of(op: Compute, factor: Expr) -> Weights | None:
         return None
     if not np.isfinite(source.array).all():
         raise ShapeError(f"cannot quantize {op.name}: {source.name} holds a NaN or an infinity")
-    read = tabulated(source.name, factor, op.definition, factor)
+    whole = _reads_whole(factor)
+    read = factor if whole else tabulated(source.name, factor, op.definition, factor)
     if not isinstance(read, Load) or not isinstance(table := tensor_of(read).op, Constant):
         return None
     axes = tuple(index for index in read.indices if isinstance(index, Axis))

@@ -1,5 +1,6 @@
 """The workloads by name, and the module of one for a target."""
 
+import gc
 import inspect
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
@@ -10,7 +11,7 @@ from numpy.typing import NDArray
 
 from opsched import vdevice
 from opsched.api.module import Module
-from opsched.api.quantizing import quantize
+from opsched.api.quantizing import QuantizedModule, quantize
 from opsched.dsl.tensor import Tensor
 from opsched.errors import ShapeError
 from opsched.graph.naming import did_you_mean
@@ -42,11 +43,22 @@ class _Graph:
         return parameters, self.define(parameters, **{name: sizes[name] for name in self.sizes})
 
     def module(self, device: vdevice.VDevice, sizes: Mapping[str, int]) -> Module:
+        if device.is_accelerator and self.multiplies:
+            return self.quantized(device, sizes, None)
         parameters, result = self.defined(sizes)
-        if not (device.is_accelerator and self.multiplies):
-            return Module(parameters.inputs, [result], target=device, fuse=True)
+        return Module(parameters.inputs, [result], target=device, fuse=True)
+
+    def quantized(
+        self, device: vdevice.VDevice, sizes: Mapping[str, int], scheme: str | None
+    ) -> QuantizedModule:
+        """Calibrating keeps every layer's result, so it runs a batch of one."""
+        table = None
+        if sizes.get("batch", 1) > 1:
+            table = self.quantized(device, {**sizes, "batch": 1}, scheme).table
+        parameters, result = self.defined(sizes)
         samples = map(parameters.sample, _CALIBRATION_SEEDS)
-        return quantize(Module(parameters.inputs, [result]), samples, target=device)
+        module = Module(parameters.inputs, [result])
+        return quantize(module, samples, target=device, scheme=scheme, table=table)
 
 
 @dataclass(frozen=True, slots=True)
@@ -65,12 +77,14 @@ class _Stack:
 
     def module(self, device: vdevice.VDevice, sizes: Mapping[str, int]) -> Module:
         def link(part: _Graph, scheme: str | None) -> tuple[Link, str | None]:
-            parameters, result = part.defined(sizes)
-            given = parameters.inputs[0]
+            for _ in range(2):  # weights hang in cycles, and the second run frees those in caches
+                gc.collect()
             if device.is_accelerator and part.multiplies:
-                samples = map(parameters.sample, _CALIBRATION_SEEDS)
-                made = quantize(Module(given, result), samples, target=device, scheme=scheme)
+                made = part.quantized(device, sizes, scheme)
                 ((given,), (result,)), scheme = made._function(None).given, made.scheme
+            else:
+                parameters, result = part.defined(sizes)
+                given = parameters.inputs[0]
             return hollow((given, result)), scheme
 
         layer, scheme = link(self.layer, None)
@@ -126,7 +140,7 @@ def get(name: str, /, target: Target = "cpu", **sizes: int) -> Module:
 
 
 def sample(name: str, /, seed: int = 0, **sizes: int) -> dict[str, NDArray[Any]]:
-    """Inputs by name, in order. Quantizing calibrates on the seeds 1 and 2."""
+    """Inputs by name, in order. Quantizing calibrates on the seeds 1 and 2, at batch 1."""
     if not _is_whole(seed) or seed < 0:
         raise ShapeError(f"a seed is an integer of at least 0, not {seed!r}")
     found = _named(name)
