@@ -4,7 +4,7 @@ import gc
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-_OBJECTS = 200_000
+_OBJECTS = 1_000_000
 """How many are made between two collections. Python's own number is 700."""
 
 

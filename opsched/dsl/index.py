@@ -24,7 +24,7 @@ _serials = itertools.count(1)
 _AFTER_SIZES = 1 << 60
 
 # Passes and proofs make the same short-lived indices again and again.
-_remembered = lru_cache(maxsize=1 << 13, typed=True)
+_remembered = lru_cache(maxsize=1 << 15, typed=True)
 
 MAX_NESTING = 200
 """Of divisions, remainders, extremes and choices in one index."""
@@ -216,8 +216,15 @@ def _times(a: Bound, b: Bound) -> Bound:
 
 
 def _term_range(monomial: Monomial, coefficient: int) -> tuple[Bound, Bound]:
-    low: Bound = coefficient
-    high: Bound = coefficient
+    low, high = _monomial_range(monomial)
+    ends = low * coefficient, high * coefficient
+    return ends if coefficient > 0 else (ends[1], ends[0])
+
+
+@lru_cache(maxsize=1024)
+def _monomial_range(monomial: Monomial) -> tuple[Bound, Bound]:
+    low: Bound = 1
+    high: Bound = 1
     for atom in monomial:
         corners = [_times(a, b) for a in (low, high) for b in (atom.low, atom.high)]
         low, high = min(corners), max(corners)
@@ -252,7 +259,8 @@ def _new_sum(terms: tuple[tuple[Monomial, int], ...], offset: int) -> Index:
     plain = True
     for monomial, c in terms:
         for atom in monomial:
-            variables = variables | atom.vars if variables else atom.vars
+            if not atom.vars <= variables:
+                variables = variables | atom.vars if variables else atom.vars
             plain = plain and atom.plain
         if len(monomial) > 1:
             least, most = _term_range(monomial, c)
@@ -287,7 +295,10 @@ def _sum(a: Index, sign: int, b: Index | int) -> Index:
     coefficients = dict(a.terms)
     for monomial, c in b.terms:
         coefficients[monomial] = coefficients.get(monomial, 0) + sign * c
-    return polynomial(coefficients, a.offset + sign * b.offset)
+    terms = [term for term in coefficients.items() if term[1]]
+    if a.terms and len(coefficients) > len(a.terms):
+        terms.sort(key=_term_key)
+    return _from_terms(tuple(terms), a.offset + sign * b.offset)
 
 
 @_remembered

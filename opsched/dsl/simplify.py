@@ -83,10 +83,10 @@ def pinned(index: Index, facts: Facts) -> Index:
 
 
 def simplify(root: Expr, facts: Facts) -> Expr:
+    if isinstance(root, Index):
+        return root if root.plain else simplify_index(root, facts)
     if isinstance(root, Const):
         return root
-    if isinstance(root, Index):
-        return simplify_index(root, facts)
     if isinstance(root, Load):
         return with_children(root, [simplify_index(index, facts) for index in root.indices])
     return _simplified(root, facts)

@@ -162,10 +162,13 @@ def run_function(
 
     offsets: dict[Index, str] = {}
 
-    def in_workspace(offset: Index) -> str:
+    def named(offset: Index) -> str:
         if not offset.is_constant and offset not in offsets:
             offsets[offset] = namer.fresh("offset")
-        return "call->workspace" + f" + {offsets.get(offset, offset)}" * (offset is not ix.ZERO)
+        return offsets.get(offset) or str(offset.offset)
+
+    def in_workspace(offset: Index) -> str:
+        return "call->workspace" + f" + {named(offset)}" * (offset is not ix.ZERO)
 
     def scratch(kernel: Kernel | RoutineCall) -> str:
         return in_workspace(plan.scratch[kernel.vpe])
@@ -249,7 +252,7 @@ def run_function(
     ended: list[str] = []
     riding = carriers(plan.company)
     if begin:
-        begun, ended = marks(plan, symbol, name, text)
+        begun, ended = marks(plan, symbol, name, text, named)
         lines.insert(0, begun)
     if begin and not several:
         lines += [*(f"OPSCHED_VPE({n});" for n in plan.scratch if n), *map(begin, plan.scratch)]

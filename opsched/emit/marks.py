@@ -55,7 +55,11 @@ def steered_blocks(plan: FunctionPlan) -> tuple[int, ...]:
 
 
 def marks(
-    plan: FunctionPlan, symbol: str, name: Callable[[Tensor], str], text: Callable[[Index], str]
+    plan: FunctionPlan,
+    symbol: str,
+    name: Callable[[Tensor], str],
+    text: Callable[[Index], str],
+    offset: Callable[[Index], str],
 ) -> tuple[str, list[str]]:
     """The line that starts a call, and the one that follows each step.
 
@@ -70,7 +74,8 @@ def marks(
     first = [string_literal(symbol), "(intptr_t)call->weights", "(intptr_t)call->workspace", *given]
     ends = []
     for n, (step, results) in enumerate(zip(plan.steps, results_of(plan), strict=True)):
-        own = () if isinstance(step, ExternCall) else (plan.scratch[step.vpe], step.shared)
-        scratch = [*map(text, own)] or ["0", "0"]
+        scratch = ["0", "0"]
+        if not isinstance(step, ExternCall):
+            scratch = [offset(plan.scratch[step.vpe]), text(step.shared)]
         ends.append(f"OPSCHED_ENDED({', '.join([str(n), *scratch, *listed(results)])});")
     return f"OPSCHED_BEGUN({', '.join(first)});", ends

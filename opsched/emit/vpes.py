@@ -26,6 +26,15 @@ __attribute__((unused)) static int32_t opsched_await(opsched_call *call, int32_t
   return 0;
 }
 #endif
+
+/* Each of the `waits` is a vPE and its steps. */
+__attribute__((unused)) static int32_t opsched_await_all(opsched_call *call, int32_t *signals,
+                                                         const int32_t (*waits)[2], int count) {
+  int32_t failed = 0;
+  for (int32_t n = 0; n < count && !failed; n++)
+    failed = opsched_await(call, signals, waits[n][0], waits[n][1]);
+  return failed;
+}
 """
 
 BARRIER = """
@@ -64,16 +73,25 @@ def shared_out(
         # One thread may stand in for every vPE, so the driver forgets what it knew of the last.
         inner = [f"OPSCHED_VPE({vpe});", begin(vpe)]
         for n in positions:
-            for source in plan.waits[n]:
-                signal = f"{plan.steps[source].vpe}, {source + 1}"
-                inner.append(f"if (opsched_await(call, signals, {signal})) return 1;")
-            inner += steps[n]
+            inner += [*_waits(plan, n), *steps[n]]
             inner += [f"opsched_signal(signals, {vpe}, {n + 1});"] * (n in awaited)
         lines += block(f"if (vpe == {vpe} || vpe == OPSCHED_EVERY_VPE)", inner)
         if n in plan.barriers:
             given = f"{n + 1}, opsched_vpes, {len(plan.scratch)}"
             lines.append(f"if (opsched_barrier(call, signals, vpe, {given})) return 1;")
     return lines
+
+
+def _waits(plan: FunctionPlan, n: int) -> list[str]:
+    """C compilers take far less time for a table than for a call for each of its rows."""
+    signals = [f"{plan.steps[source].vpe}, {source + 1}" for source in plan.waits[n]]
+    if len(signals) < 2:
+        return [f"if (opsched_await(call, signals, {signal})) return 1;" for signal in signals]
+    rows = ", ".join(f"{{{signal}}}" for signal in signals)
+    return [
+        f"static const int32_t opsched_waits{n}[][2] = {{{rows}}};",
+        f"if (opsched_await_all(call, signals, opsched_waits{n}, {len(signals)})) return 1;",
+    ]
 
 
 def entry_points(

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections import defaultdict
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 
 from opsched.dsl import dtypes
 from opsched.dsl import index as ix
@@ -259,15 +260,19 @@ class _Planner:
 
     def alignment(self, memory: Memory, dtype: str) -> int:
         """Enough for the memory, the type, and each instruction that may be asked to use it."""
-        requests = (
-            request for stage in self.schedule.stages for request in stage.requests.values()
-        )
-        items = [item for request in requests for item in request.candidates]
-        items += [stage.operator.instruction for stage in self.schedule.stages if stage.operator]
-        operands = (operand for item in items for operand in item.operands)
-        wanted = {operand.alignment for operand in operands if memory.name in operand.memories}
-        usable = (align for align in wanted if memory.address % align == 0)
+        usable = (align for align in self.alignments[memory.name] if memory.address % align == 0)
         return math.lcm(memory.align, memory.row, dtypes.byte_size(dtype), *usable)
+
+    @cached_property
+    def alignments(self) -> dict[str, set[int]]:
+        """By memory, those that the instructions which may be issued ask for."""
+        stages, wanted = self.schedule.stages, defaultdict[str, set[int]](set)
+        items = {i for s in stages for request in s.requests.values() for i in request.candidates}
+        items.update(stage.operator.instruction for stage in stages if stage.operator)
+        for operand in (operand for item in items for operand in item.operands):
+            for name in operand.memories:
+                wanted[name].add(operand.alignment)
+        return wanted
 
     def fold(self, spans: list[Span], n: int | None, nest: Nest) -> int | None:
         """Shrinks a sliding dimension to a power of two that holds its window, if that pays."""

@@ -82,17 +82,29 @@ def lower_stepwise(kernel: Kernel) -> dict[str, Kernel]:
         raise ScheduleError(
             f"{kernel.device.name} adds passes after {title!r}; the passes are {', '.join(PASSES)}"
         )
-    tidied = verified = None
+    tidied = None
     for title, passes in PASSES.items():
         for run in (*passes, *added.get(title, ())):
             if run is not tidy:
                 kernel = run(kernel)
             elif kernel is not tidied:
                 kernel = tidied = tidy(kernel)
-        if kernel is not verified:
-            verify(verified := kernel, title)
         after[title] = kernel
+        if title in added:
+            _verify_last(after)
+    _verify_last(after)
     return after
+
+
+def _verify_last(after: Mapping[str, Kernel]) -> None:
+    """A fault is blamed on the first pass after which there is one."""
+    title = next(reversed(list(after)))
+    try:
+        verify(after[title], title)
+    except AssertionError:
+        for title, kernel in after.items():
+            verify(kernel, title)
+        raise
 
 
 def first_kernels(blocks: Mapping[str, Schedule]) -> list[Kernel]:

@@ -99,11 +99,15 @@ class Footprints:
 
     def _find(self, bounds: Mapping[Var, int]) -> dict[Tensor, Box]:
         found: dict[Tensor, Box] = {}
+        given = {var: (value, value) for var, value in bounds.items()}
+        inside: dict[For, dict[Var, Interval]] = {}
         for tensor, indices, around in self._accesses:
-            known = {var: (value, value) for var, value in bounds.items()}
+            known = given
             for loop in around:
-                first, last = interval(loop.start, known)[0], interval(loop.stop, known)[1] - 1
-                known[loop.var] = first, max(first, last)
+                if loop not in inside:
+                    first, last = interval(loop.start, known)[0], interval(loop.stop, known)[1] - 1
+                    inside[loop] = known | {loop.var: (first, max(first, last))}
+                known = inside[loop]
             box = tuple(interval(index, known) for index in indices)
             pairs = zip(box, found.get(tensor, box), strict=True)
             found[tensor] = tuple((min(a[0], b[0]), max(a[1], b[1])) for a, b in pairs)
@@ -112,10 +116,15 @@ class Footprints:
 
 def meet(one: Box, other: Box) -> bool:
     """Whether two boxes of a tensor have an element in common. An empty tuple is all of it."""
-    return all(a[0] <= b[1] and b[0] <= a[1] for a, b in zip(one, other, strict=False))
+    for (low, high), (least, most) in zip(one, other, strict=False):
+        if low > most or least > high:
+            return False
+    return True
 
 
 def interval(index: Index, known: Mapping[Var, Interval]) -> Interval:
+    if not index.terms and -_HUGE <= index.offset <= _HUGE:
+        return index.offset, index.offset
     low, high = -_HUGE, _HUGE
     if isinstance(index, Var):
         low, high = known.get(index, (low, high))

@@ -135,6 +135,8 @@ def _box_extent(extent: Index, site: Path, facts: Facts) -> Index | None:
 
 def _upper_bounds(index: Index, use: Use, site: Path) -> list[Index] | None:
     """The bound from the loops' nominal ranges, then those from each of the use's claims."""
+    if index.is_constant:
+        return [index]
     ranges = _narrowed(ranges_of(use.path[len(site) :]), use.claims)
     outer = {loop.var for loop in site}
 

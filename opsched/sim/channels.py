@@ -1,6 +1,6 @@
 """The cycles in which a DRAM channel is taken."""
 
-from bisect import bisect_left, bisect_right
+from bisect import bisect_right
 from collections.abc import Iterable
 from typing import NamedTuple
 
@@ -24,15 +24,20 @@ class Channel:
         edges, end = self._edges, earliest
         if not cycles:
             return end
-        n = bisect_right(edges, earliest)
+        first = n = bisect_right(edges, earliest)
         if n % 2:
             end, n = edges[n], n + 1
-        while n < len(edges) and edges[n] - end < cycles:
+        elif n and edges[n - 1] == earliest:
+            first -= 1
+        count = len(edges)
+        while n < count and edges[n] - end < cycles:
             cycles -= edges[n] - end
             end, n = edges[n + 1], n + 2
         end += cycles
-        first, last = bisect_left(edges, earliest), bisect_right(edges, end)
-        edges[first:last] = [earliest] * (1 - first % 2) + [end] * (1 - last % 2)
+        if n < count and edges[n] == end:
+            edges[first : n + 1] = () if first % 2 else (earliest,)
+        else:
+            edges[first:n] = (end,) if first % 2 else (earliest, end)
         return end
 
 
@@ -47,4 +52,6 @@ class Port(NamedTuple):
         """Of an instruction. Its bytes cross the channel in its last cycles, or once it is free."""
         channel, width, origin = self
         needed = -(-size // width)
-        return channel.book(origin + start + max(cycles - needed, 0), needed) - origin
+        if cycles > needed:
+            start += cycles - needed
+        return channel.book(origin + start, needed) - origin

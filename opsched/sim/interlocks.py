@@ -81,7 +81,8 @@ class Interlocks:
                 if queue[oldest] > host:
                     host = queue[oldest]
                 host += issue
-                start = max(host, queue[-1])
+                if (start := queue[-1]) < host:
+                    start = host
                 for a, b in reads:
                     if (ready := written[a] if a + 1 == b else max(written[a:b])) > start:
                         start = ready
@@ -91,12 +92,15 @@ class Interlocks:
                 end = port.end(start, cycles, size) if size and port else start + cycles
                 done = end + latency
                 for a, b in writes:
-                    written[a:b] = used[a:b] = [done] * (b - a)
-                for a, b in reads:
-                    if end >= last and not latency:
-                        used[a:b] = [end] * (b - a)
+                    if a + 1 == b:
+                        written[a] = used[a] = done
                     else:
+                        written[a:b] = used[a:b] = [done] * (b - a)
+                for a, b in reads:
+                    if a + 1 != b:
                         used[a:b] = [max(end, time) for time in used[a:b]]
+                    elif used[a] < end:
+                        used[a] = end
                 queue.append(end)
                 if done > last:
                     last = done

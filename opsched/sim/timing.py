@@ -24,6 +24,9 @@ Times = NDArray[np.int64]
 _AHEAD = 32
 """Phrases that share a table of segments. Fewer distinct addresses make each step cheaper."""
 
+_TABLES_KEPT = 64
+"""The tasks of one operator mostly have the same steps."""
+
 
 @dataclass(frozen=True, slots=True, eq=False)
 class Passage:
@@ -73,6 +76,7 @@ class Timer:
         self._states: dict[tuple[int, Backlog, tuple[int, ...]], _State] = {}
         self._marks: dict[tuple[int, int], Passage] = {}
         self._interlocks: tuple[range, Interlocks] | None = None
+        self._tables: dict[tuple[int, frozenset[int]], Interlocks] = {}
         marks = (item for item in score.items if isinstance(item, Mark))
         self.vpes = sorted({mark.detail for mark in marks if mark.event == SWITCH}) or [0]
         """Those in use."""
@@ -176,8 +180,11 @@ class Timer:
                     break
                 numbers.update(item.steps)
                 stop += 1
-            own = Interlocks(self._device.vpes[vpe], self._score.steps, numbers)
-            self._interlocks = range(at, stop), own
+            if (key := (self._kinds[vpe], frozenset(numbers))) not in self._tables:
+                if len(self._tables) == _TABLES_KEPT:
+                    del self._tables[next(iter(self._tables))]
+                self._tables[key] = Interlocks(self._device.vpes[vpe], self._score.steps, numbers)
+            self._interlocks = range(at, stop), self._tables[key]
         return self._interlocks[1]
 
 

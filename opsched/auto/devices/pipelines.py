@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Container, Mapping
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Literal
 
 from opsched.auto import access
@@ -44,7 +45,7 @@ class Part:
     spared: int = 0
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True)
 class Pipeline:
     """All that its cost depends on, so that equal layers share their tiling. The last part is the
     result. `extents` are typical, by letter. In a chain, some bytes of memories are `taken`, and
@@ -59,7 +60,15 @@ class Pipeline:
     taken: tuple[tuple[str, int], ...] = ()
     heights: tuple[int, ...] = ()
 
-    @property
+    def __hash__(self) -> int:
+        return self._hash
+
+    @cached_property
+    def _hash(self) -> int:
+        """The model looks it up for each tiling that it tries."""
+        return hash((self.machine, self.parts, self.extents, self.taken))
+
+    @cached_property
     def array(self) -> str | None:
         """The name of the unit that multiplies."""
         return self.machine.unit_of(self.unit.instruction) if self.unit else None

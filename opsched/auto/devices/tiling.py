@@ -229,8 +229,9 @@ class Model:
         extents = {axis.extent: min(sizes[c], most[c]) for c, axis in unit.axes.items()}
         counts = {c: math.ceil(sizes[c] / most[c]) for c in "mnk"}
         cycles, latency, energy = costs(unit.instruction, extents)
+        keeps = unit.instruction, unit.right.operand.name
         for form in self.machine.vpe.instructions:
-            if form.keeps == (unit.instruction, unit.right.operand.name):
+            if form.keeps == keeps:
                 kept, _, spent = costs(form, extents)
                 energy = partial(_mean_energy, energy, spent, counts["m"])
                 cycles = kept + math.ceil((cycles - kept) / counts["m"])
