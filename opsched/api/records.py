@@ -21,6 +21,7 @@ from opsched.graph.function import Function
 from opsched.runtime.cache import fingerprint
 from opsched.runtime.store import Store
 from opsched.schedule.state import Schedule, Value
+from opsched.vdevice.registry import changed_parameters
 
 if TYPE_CHECKING:
     from opsched.api.module import Module
@@ -108,7 +109,8 @@ def _block_key(block: Schedule) -> str:
         parts += [(name(axis), show(axis.extent, name)) for axis in stage.roots]
         parts += [show(expr, name) for expr in stage.definition.expressions]
     device, core = block.device, block.device.processor
-    given = sorted((k, str(v)) for k, v in device.parameters.items() if isinstance(v, int | str))
+    changed = changed_parameters(device)  # so that records outlast a preset's gaining a parameter
+    given = sorted((k, str(v)) for k, v in changed.items() if isinstance(v, int | str))
     sizes = [memory.size for memory in device.memories.values()]
     machine = given if device.is_accelerator else (core.vector_bytes, core.vector_registers)
     return fingerprint(parts, device.name, len(device.vpes), sizes, machine)

@@ -57,6 +57,13 @@ def installed() -> set[str]:
     return {*_presets(), *loading.plugins()} - _registered.keys()
 
 
+def changed_parameters(device: VDevice) -> dict[str, object]:
+    """Those of a preset that are not its defaults. Of any other device, all of them."""
+    is_preset = device.name in _presets() and device.name not in _registered
+    defaults = get(device.name).parameters if is_preset else {}
+    return {k: v for k, v in device.parameters.items() if k not in defaults or defaults[k] != v}
+
+
 def get(name: str | os.PathLike[str] | Factory, /, **parameters: object) -> VDevice:
     """The device of this name, function or .py, .json or .toml file, with parameters changed."""
     if callable(name):

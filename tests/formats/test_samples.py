@@ -61,6 +61,7 @@ def test_a_tuning_store(tmp_path):
     by_hand.get_op_schedule("main", "other").choose(chosen)
     tuned = product("other").tuned(store)
     assert tuned.script() == by_hand.script() != ""
+    assert not product().retarget(vdevice.get("rocc8", dram_latency=99)).tuned(store).script()
 
 
 @pytest.mark.parametrize("name", ["device.toml", "device.json"])
