@@ -24,7 +24,7 @@ _serials = itertools.count(1)
 _AFTER_SIZES = 1 << 60
 
 # Passes and proofs make the same short-lived indices again and again.
-_remembered = lru_cache(maxsize=1 << 15, typed=True)
+_remembered = lru_cache(maxsize=1 << 13, typed=True)
 
 MAX_NESTING = 200
 """Of divisions, remainders, extremes and choices in one index."""
