@@ -3,15 +3,17 @@
 import ctypes
 import gc
 import sys
+from functools import cache
 from pathlib import Path
 
 import numpy as np
 import pytest
 from boards import launch, make
-from stored import A, B, layers, on_device
+from stored import A, B, layers, on_device, product
 
 import opsched
-from opsched import dsl
+from opsched import dsl, vdevice
+from opsched.dsl.tensor import Compute
 from opsched.runtime.library import Library, build_library
 
 pytestmark = pytest.mark.skipif(not hasattr(ctypes.CDLL(None), "mallinfo2"), reason="needs glibc")
@@ -89,13 +91,20 @@ def test_libraries_are_unloaded_but_not_under_their_functions():
 
 
 @slow
-def test_compiling_and_loading_again_and_again(tmp_path):
-    def build(n):
-        x = dsl.placeholder((4,), "int32", "x")
-        opsched.Module([x], [x * 2 + n]).compile().save(tmp_path / "model")
-        assert opsched.load(tmp_path / "model")(np.int32([0, 1, 2, 3]))[3] == 6 + n
-
-    assert_steady(build, 80, 70)
+@pytest.mark.parametrize(
+    ("name", "parameters"), [("cpu", {}), ("rocc8", {}), ("rocc8", {"pes": 2})]
+)
+def test_only_bounded_memos_outlive_a_module(name, parameters, tmp_path, monkeypatch):
+    monkeypatch.setenv("OPSCHED_CACHE_DIR", str(tmp_path))
+    product("mortal").retarget(vdevice.get(name, **parameters)).compile().save(tmp_path / "model")
+    opsched.load(tmp_path / "model")
+    for memo in (thing for thing in gc.get_objects() if type(thing) is type(cache(int))):
+        if memo.cache_info().maxsize and str(memo.__module__).startswith("opsched.dsl"):
+            memo.cache_clear()
+    while gc.collect():
+        pass
+    computes = (thing for thing in gc.get_objects() if type(thing) is Compute)
+    assert not [op.name for op in computes if "mortal" in op.name]
 
 
 @slow
