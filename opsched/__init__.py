@@ -4,6 +4,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 from opsched.errors import Error, ScheduleError, ShapeError, UnsupportedError
+from opsched.te_names import missing_from
 
 if TYPE_CHECKING:
     from opsched import dsl, onnx_backend, ops, rtl, vdevice, workloads
@@ -98,7 +99,9 @@ def __getattr__(name: str) -> object:
         return getattr(import_module(f"opsched.{_HOMES[name]}"), name)
     if name in __all__:
         return import_module(f"opsched.{name}")
-    raise AttributeError(f"module 'opsched' has no attribute {name!r}")
+    if name in ("te", "topi"):  # `from opsched import te` would drop an AttributeError's text
+        raise ImportError(missing_from(__name__, name))
+    raise missing_from(__name__, name)
 
 
 def __dir__() -> list[str]:

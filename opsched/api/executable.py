@@ -25,6 +25,7 @@ from opsched.runtime.profile import Profile, profile
 from opsched.runtime.state import State, StatefulFunction
 from opsched.runtime.stream_file import is_stream, write_stream
 from opsched.runtime.timing import median_seconds
+from opsched.te_names import with_pointer
 
 # The simulator is imported only when it is used: that takes longer than loading a CPU's model.
 if TYPE_CHECKING:
@@ -299,6 +300,19 @@ class Executable:
         require_standalone(self.program.code, "export")
         fresh = Executable(self.program, 1, self._native)
         return samples(fresh._functions, self._function.entry.name, inputs)
+
+    if not TYPE_CHECKING:  # a type checker would take every name for an attribute
+
+        def __getattr__(self, name: str) -> object:
+            message = f"an executable has no attribute {name!r}"
+            raise AttributeError(with_pointer(message, "an executable", name))
+
+    def _repr_pretty_(self, printer: Any, _cycle: bool) -> None:
+        """What a notebook shows."""
+        device, plural = self.program.accelerator, "s" * (self.threads != 1)
+        where = f"{device.name}, simulated" if device else f"the CPU, {self.threads} thread{plural}"
+        functions = map(signature, self.program.code.entries)
+        printer.text("\n  ".join([f"Executable for {where}", *functions]))
 
     def __repr__(self) -> str:
         functions = "; ".join(map(signature, self.program.code.entries))

@@ -19,6 +19,7 @@ from opsched.auto.choices import Choice
 from opsched.auto.picking import unscheduled
 from opsched.auto.plain import plain_schedule
 from opsched.collector import rare_collection
+from opsched.dsl.define import tensors_from
 from opsched.dsl.names import unfenced
 from opsched.dsl.tensor import Tensor
 from opsched.errors import RefusalError, ScheduleError, ShapeError
@@ -71,6 +72,14 @@ class Module:
 
     def add_function(self, name: str, inputs: Tensors, outputs: Tensors) -> None:
         """Adds a function, which is called as `exe[name](...)`."""
+        taken = tensors_from(inputs, f"the inputs of {name}")
+        given = tensors_from(outputs, f"the outputs of {name}")
+        for tensor in set(given).intersection(taken):
+            if tensor.op.input_tensors:
+                raise ShapeError(
+                    f"{tensor.name} is both an input and an output of {name}, so it would never be "
+                    "computed\n  try: leaving it out of the inputs; a call returns it"
+                )
         # An operator's own schedule is for its stages as they were defined, so no pass may run.
         own = list(implemented(inputs, outputs, self.target.name)) if self._fuse else []
         with rare_collection():

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from functools import partial
-from typing import TYPE_CHECKING, Any
+from functools import partial, wraps
+from typing import TYPE_CHECKING, Any, ParamSpec, TypeVar
 
 from opsched.dsl.expr import Const
 from opsched.dsl.index import Axis, Index
@@ -17,6 +17,23 @@ from opsched.vdevice import Instruction
 
 if TYPE_CHECKING:
     from opsched.api.schedule import OpSchedule
+
+_P = ParamSpec("_P")
+_R = TypeVar("_R")
+
+
+def _te_keywords(**ours: str) -> Callable[[Callable[_P, _R]], Callable[_P, _R]]:
+    """Lets a primitive take TE's names for its arguments too."""
+
+    def decorate(primitive: Callable[..., _R]) -> Callable[..., _R]:
+        @wraps(primitive)
+        def call(*arguments: object, **keywords: object) -> _R:
+            renamed = {ours[word]: keywords.pop(word) for word in ours if word in keywords}
+            return primitive(*arguments, **keywords, **renamed)
+
+        return call
+
+    return decorate
 
 
 def _number(value: object) -> object:
@@ -56,6 +73,10 @@ class StageOperation:
     def input_tensors(self) -> tuple[Tensor, ...]:
         return self._stage.reads
 
+    @property
+    def num_outputs(self) -> int:
+        return len(self._stage.tensors)
+
     def output(self, position: int) -> Tensor:
         return self._stage.tensors[position]
 
@@ -87,6 +108,7 @@ class OpStage:
         given = {key: _number(value) for key, value in keywords.items() if value is not None}
         return self.schedule._apply(primitive, self.symid, *map(_number, arguments), **given)
 
+    @_te_keywords(parent="axis")
     def split(
         self, axis: Axis, factor: Index | int | None = None, nparts: Index | int | None = None
     ) -> tuple[Axis, Axis]:
@@ -107,6 +129,7 @@ class OpStage:
         fused: Axis = self._apply("fuse", *axes)[0]
         return fused
 
+    @_te_keywords(x_parent="x", y_parent="y")
     def tile(
         self, x: Axis, y: Axis, x_factor: Index | int, y_factor: Index | int
     ) -> tuple[Axis, Axis, Axis, Axis]:
@@ -118,6 +141,7 @@ class OpStage:
         """Puts these loops in this order, in the places that they hold. Others do not move."""
         self._apply("reorder", *axes)
 
+    @_te_keywords(parent="stage", scope="axis")
     def compute_at(self, stage: OpStage, axis: Axis) -> None:
         """Computes, in each iteration of another stage's loop, just what that iteration reads.
 
@@ -149,14 +173,17 @@ class OpStage:
         """Computes all of it before its readers. This undoes attaching and inlining."""
         self._apply("compute_root")
 
+    @_te_keywords(var="axis")
     def vectorize(self, axis: Axis) -> None:
         """Runs a loop as vectors of the machine's width. It needs a constant upper bound."""
         self._apply("vectorize", axis)
 
+    @_te_keywords(var="axis")
     def unroll(self, axis: Axis) -> None:
         """Writes out a loop's iterations. It needs a constant upper bound."""
         self._apply("unroll", axis)
 
+    @_te_keywords(var="axis")
     def parallel(self, axis: Axis) -> None:
         """Shares a loop among threads. Buffers attached inside it are private to each."""
         self._apply("parallel", axis)
@@ -175,10 +202,12 @@ class OpStage:
         """Stores it in one of the target's memories."""
         self._apply("set_scope", scope)
 
+    @_te_keywords(var="axis")
     def pragma(self, axis: Axis, pragma_type: str, pragma_value: object = None) -> None:
         """Runs the loops from here in with whichever instruction of a family fits them."""
         self._apply("pragma", axis, pragma_type, pragma_value=pragma_value)
 
+    @_te_keywords(var="axis", tensor_intrin="instruction")
     def tensorize(self, axis: Axis, instruction: Instruction | str) -> None:
         """Runs the loops from here in with an instruction, given as itself or by its name.
 
@@ -186,6 +215,7 @@ class OpStage:
         """
         self._apply("tensorize", axis, instruction)
 
+    @_te_keywords(mapping_function="index_map")
     def transform_layout(
         self, index_map: Callable[..., Any], pad_value: Const | float | None = None
     ) -> tuple[Axis, ...]:
@@ -199,6 +229,7 @@ class OpStage:
         axes: tuple[Axis, ...] = self._apply("transform_layout", traced, pad_value=pad_value)
         return axes
 
+    @_te_keywords(var="axis")
     def prefetch(self, tensor: Tensor | str, axis: Axis, offset: Index | int) -> None:
         """In each iteration of a loop, fetches into the cache what it reads `offset` later."""
         self._apply("prefetch", self.schedule._symid(tensor), axis, offset)

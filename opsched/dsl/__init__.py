@@ -1,5 +1,8 @@
 """What is computed: sizes, expressions, tensors, and their NumPy reference."""
 
+from typing import TYPE_CHECKING
+
+from opsched import te_names
 from opsched.dsl.arithmetic import all_of as all
 from opsched.dsl.arithmetic import any_of as any
 from opsched.dsl.arithmetic import cast, const
@@ -186,3 +189,8 @@ __all__ = [
     "truncmod",
     "var",
 ]
+
+if not TYPE_CHECKING:  # a type checker would take every name for an attribute
+
+    def __getattr__(name: str) -> object:
+        raise te_names.missing_from(__name__, name)

@@ -65,6 +65,9 @@ class Tensor(Array, Operand):
             read = Checked(var, position, self.dims[dimension], read, self.subject(dimension))
         return read
 
+    def not_a_value(self) -> str:
+        return f"{super().not_a_value()}\n  try: for whole tensors, an operator such as ops.add"
+
     def __iter__(self) -> Any:
         raise ShapeError(f"{self!r} is one tensor, not a list of them")
 

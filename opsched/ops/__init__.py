@@ -1,5 +1,8 @@
 """The operator library, written in the DSL."""
 
+from typing import TYPE_CHECKING
+
+from opsched import te_names
 from opsched.ops import nn
 from opsched.ops import shapes as utils  # topi's name for the home of get_const_tuple
 from opsched.ops.activations import (
@@ -375,3 +378,8 @@ __all__ = [
     "utils",
     "where",
 ]
+
+if not TYPE_CHECKING:  # a type checker would take every name for an attribute
+
+    def __getattr__(name: str) -> object:
+        raise te_names.missing_from(__name__, name)

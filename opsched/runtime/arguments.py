@@ -16,9 +16,11 @@ from opsched.runtime.dlpack import from_dlpack
 def check_count(entry: Entry, role: str, expected: Sequence[Argument], count: int) -> None:
     if count != len(expected):
         plural = "" if len(expected) == 1 else "s"
+        with_outputs = role == "input" and count == len(expected) + len(entry.outputs)
+        fix = "\n  try: only the inputs; outputs are returned, or given as out=" * with_outputs
         raise ShapeError(
             f"{entry.name} has {len(expected)} {role}{plural} "
-            f"({_names(a.name for a in expected)}), but got {count}"
+            f"({_names(a.name for a in expected)}), but got {count}{fix}"
         )
 
 

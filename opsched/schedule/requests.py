@@ -5,6 +5,7 @@ from typing import Any
 from opsched.errors import RefusalError
 from opsched.schedule.edit import Edit, Outcome, own_axis
 from opsched.schedule.stage import Request
+from opsched.te_names import instead_of
 from opsched.vdevice.instruction import Instruction
 
 
@@ -27,9 +28,10 @@ def pragma(edit: Edit, var: Any, pragma_type: Any, pragma_value: Any = None) -> 
     )
     if not candidates and not (device.unconstrained and isinstance(pragma_type, str)):
         known = dict.fromkeys(i.family for i in device.instructions.values() if i.family)
+        fix = f"one of {', '.join(known)}" if known else "a Module whose target= is an accelerator"
         raise RefusalError(
             f"{device.name} has no pragma {pragma_type!r}",
-            f"one of {', '.join(known)}" if known else "a Module whose target= is an accelerator",
+            instead_of("a pragma", pragma_type) or fix,
         )
     if pragma_value is not None:
         raise RefusalError(f"{pragma_type} takes no value", "annotate, for a target's own passes")

@@ -7,6 +7,7 @@ from typing import Any
 from opsched import vdevice
 from opsched.errors import ScheduleError
 from opsched.schedule.refusal import quoted, refused
+from opsched.te_names import with_pointer
 
 
 class OtherTargetError(ScheduleError, AttributeError):
@@ -23,6 +24,7 @@ def target_primitive(
         with suppress(Exception):  # someone's broken plug-in is no reason to fail here
             others += [other] * (name in vdevice.get(other).primitives)
     if not others:
-        raise AttributeError(f"{owner} has no primitive or attribute {name!r}")
+        message = f"{owner} has no primitive or attribute {name!r}"
+        raise AttributeError(with_pointer(message, owner, name))
     why = f"it is a primitive of {' and '.join(others)}, and this module is for {device.name}"
     raise OtherTargetError(str(refused(name, line, why, f"mod.retarget({quoted(others[0])})")))

@@ -430,5 +430,11 @@ class VDevice:
         """The instructions that a pragma chooses from."""
         return [item for item in self.instructions.values() if item.family == pragma]
 
+    def _repr_mimebundle_(self, **_: object) -> dict[str, str]:
+        from opsched.viz.device import draw_device
+        from opsched.viz.picture import notebook_display
+
+        return notebook_display(lambda: draw_device(self))
+
     def __repr__(self) -> str:
         return f"VDevice({self.name})"

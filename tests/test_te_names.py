@@ -1,0 +1,68 @@
+"""What a user of TVM's tensor expressions types first either works or says what to write."""
+
+import re
+
+import numpy as np
+import pytest
+
+import opsched
+from opsched import dsl, ops
+
+A = dsl.placeholder((8, 8), name="A")
+B = dsl.compute(A.shape, lambda i, j: A[i, j] + 1, name="B")
+C = dsl.compute(A.shape, lambda i, j: B[i, j] * 2, name="C")
+I, J = C.op.axis
+ONES = np.ones((8, 8), "float32")
+
+
+def schedule():
+    return opsched.Module([A], [C]).get_op_schedule("main", C)
+
+
+def built():
+    return opsched.Module([A], [C]).compile()
+
+
+@pytest.mark.parametrize(
+    ("typed", "kind", "pointer"),
+    [
+        (lambda: exec("from opsched import te"), ImportError, "import dsl as te"),
+        (lambda: opsched.build, AttributeError, ".compile()"),
+        (lambda: dsl.create_schedule, AttributeError, "get_op_schedule"),
+        (lambda: dsl.decl_tensor_intrin, AttributeError, "vdevice.Instruction"),
+        (lambda: ops.x86, AttributeError, "s.auto()"),
+        (lambda: schedule()[C].bind, AttributeError, "parallel"),
+        (lambda: schedule()[B].storage_align, AttributeError, "transform_layout"),
+        (lambda: schedule().create_group, AttributeError, "compute_at"),
+        (lambda: schedule()[C].pragma(I, "unroll_explicit", 1), opsched.Error, "unroll(axis)"),
+        (lambda: opsched.Module([A, C], [C]), opsched.Error, "leaving it out of the inputs"),
+        (lambda: opsched.Module([A], [C], target="llvm -mcpu=znver3"), opsched.Error, '"cpu"'),
+        (lambda: built().time_evaluator, AttributeError, "exe.time"),
+        (lambda: built()(ONES, ONES), opsched.Error, "out="),
+        (lambda: A + A, opsched.Error, "ops.add"),
+    ],
+)
+def test_the_error_says_what_to_write(typed, kind, pointer):
+    with pytest.raises(kind, match=f"try: .*{re.escape(pointer)}"):
+        typed()
+
+
+def test_other_missing_names_get_no_pointer():
+    for owner in (opsched, dsl, ops, schedule(), schedule()[C], built()):
+        with pytest.raises(AttributeError, match="'nothing'$"):
+            _ = owner.nothing
+
+
+def test_primitives_take_te_keywords():
+    ours, theirs = schedule(), schedule()
+    outer, inner = ours[C].split(J, 4)
+    ours[C].vectorize(inner)
+    ours[B].compute_at(ours[C], outer)
+    outer, inner = theirs[C].split(parent=J, factor=4)
+    theirs[C].vectorize(var=inner)
+    theirs[B].compute_at(parent=theirs[C], scope=outer)
+    assert theirs.script() == ours.script()
+    with pytest.raises(opsched.ScheduleError, match=r"\(test_te_names.py:\d+\)"):
+        theirs[C].split(parent=I, factor=0)
+    with pytest.raises(TypeError, match="multiple values"):
+        theirs[C].unroll(var=I, axis=I)
