@@ -12,6 +12,7 @@ from pathlib import Path
 import numpy as np
 
 from opsched.errors import Error
+from opsched.te_names import instead_of
 from opsched.vdevice import loading
 from opsched.vdevice.checks import check_name
 from opsched.vdevice.device import VDevice
@@ -102,10 +103,10 @@ def _factory(name: str) -> Factory:
         return factory
     if isinstance(name, str) and (entry := loading.plugins().get(name)):
         return loading.plugin_factory(entry)
-    raise Error(
-        f"no device named {name!r}; the devices are {', '.join(names())}\n"
-        "  try: one of those, a .py, .json or .toml file, or vdevice.register(name, factory)"
+    fix = instead_of("a target", str(name).partition(" ")[0]) or (
+        "one of those, a .py, .json or .toml file, or vdevice.register(name, factory)"
     )
+    raise Error(f"no device named {name!r}; the devices are {', '.join(names())}\n  try: {fix}")
 
 
 def _built(name: str, factory: Factory, parameters: dict[str, object]) -> VDevice:
