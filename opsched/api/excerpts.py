@@ -8,7 +8,6 @@ import numpy as np
 
 from opsched.api.executable import Executable
 from opsched.dsl.index import Var
-from opsched.emit.export import export
 from opsched.emit.marks import results_of
 from opsched.graph.excerpt import excerpt
 from opsched.graph.function import Function
@@ -16,6 +15,7 @@ from opsched.graph.program import build_program
 from opsched.graph.watching import View, watch_blocks
 from opsched.lower.plan import tensors_of
 from opsched.runtime.buffers import Array
+from opsched.runtime.exporting import export
 from opsched.vdevice import VDevice
 
 

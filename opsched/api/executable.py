@@ -269,7 +269,7 @@ class Executable:
         If it is `freestanding`, it needs no files, heap, threads or libc, and `run` is a self-test
         on `inputs`, which are random by default.
         """
-        from opsched.emit.export import export  # jinja2 takes longer to import than a load
+        from opsched.runtime.exporting import export  # jinja2 imports slower than a load
 
         if inputs is not None and not freestanding:
             raise ShapeError("inputs= is for the self-test, which only freestanding=True has")

@@ -1,8 +1,7 @@
-"""Writes a program as a standalone C project."""
+"""A program as the files of a standalone C project."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
-from pathlib import Path
 
 import numpy as np
 
@@ -11,36 +10,26 @@ from opsched.emit.kind_models import device_models, program_ports
 from opsched.emit.prefixing import Names, prefixed
 from opsched.emit.program import Program
 from opsched.emit.templating import render
-from opsched.errors import Error
-
-MANIFEST = ".opsched-export"
-"""Lists the files of the last export, which are the only ones that the next may replace."""
 
 _TEMPLATES = {name: name for name in ("model.c", "main.c", "Makefile")}
 _HOSTED = ("opsched_context.h", "opsched_context.c", "opsched_npy.h", "opsched_npy.c")
 _DEBUG = "opsched_debug.c"
 
 
-def export(
+def project(
     program: Program,
-    folder: Path,
-    threads: int | None = None,
-    *,
-    name: str | None = None,
-    samples: Sequence[freestanding.Sample] | None = None,
-    extras: Mapping[str, bytes] | None = None,
-) -> None:
-    """`threads` is the default of the exported `run`; with None it uses every CPU.
+    threads: int | None,
+    name: str | None,
+    samples: Sequence[freestanding.Sample] | None,
+) -> dict[str, bytes | memoryview]:
+    """Its files. `threads` is the default of the exported `run`; with None it uses every CPU.
 
-    With `samples` for its self-test, it is freestanding. `extras` are further files.
-    A `name` keeps its symbols apart from those of other exports.
+    With `samples` for its self-test, it is freestanding. A `name` keeps its symbols apart from
+    those of other exports.
     """
     toolchain.require_standalone(program.code, "export")
-    files = {**_sources(program, threads, samples, Names(name)), **(extras or {})}
-    try:
-        _write(folder, {**files, "weights.bin": np.ascontiguousarray(program.weights).data})
-    except OSError as error:
-        raise Error(f"cannot export to {folder}: {error.strerror}") from None
+    files = _sources(program, threads, samples, Names(name))
+    return {**files, "weights.bin": np.ascontiguousarray(program.weights).data}
 
 
 def _sources(
@@ -91,21 +80,3 @@ def _sources(
     }
     files |= others | {name: render(template, facts) for name, template in templates.items()}
     return {name: text.encode() for name, text in files.items()} | data
-
-
-def _write(folder: Path, files: Mapping[str, bytes | memoryview]) -> None:
-    folder.mkdir(parents=True, exist_ok=True)
-    manifest = folder / MANIFEST
-    present = {path.name for path in folder.iterdir()}
-    earlier = present & set(manifest.read_text().split()) if MANIFEST in present else set()
-    if clashes := sorted(present & files.keys() - earlier):
-        raise Error(
-            f"cannot export to {folder}: that would replace {', '.join(clashes)}, "
-            "which opsched did not write\n  try: an empty folder"
-        )
-    for name in earlier:
-        (folder / name).unlink()
-    # The list comes first, so that an interrupted export can be repeated.
-    manifest.write_text("".join(f"{name}\n" for name in files))
-    for name, content in files.items():
-        (folder / name).write_bytes(content)

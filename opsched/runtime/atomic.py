@@ -2,7 +2,7 @@
 
 import os
 import shutil
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from contextlib import suppress
 from pathlib import Path
 
@@ -17,8 +17,13 @@ def write_atomically(path: Path, pieces: Pieces, *, durable: bool = True) -> Non
     write_together({path: pieces}, durable=durable)
 
 
-def write_together(files: Mapping[Path, Pieces], *, durable: bool = True) -> None:
-    """Replaces none of the files until all are written. Links are followed, and modes are kept."""
+def write_together(
+    files: Mapping[Path, Pieces], *, durable: bool = True, replacing: Collection[Path] = ()
+) -> None:
+    """Replaces none of the files until all are written. Links are followed, and modes are kept.
+
+    The files that it is `replacing` go before any new one appears, so that the two never mix.
+    """
     partials: dict[Path, Path] = {}
     try:
         for path, pieces in files.items():
@@ -26,7 +31,7 @@ def write_together(files: Mapping[Path, Pieces], *, durable: bool = True) -> Non
                 with path.open("wb") as file:
                     file.writelines(pieces)
                 continue
-            target = Path(os.path.realpath(path))
+            target = path if path in replacing else Path(os.path.realpath(path))
             # Not tempfile, whose files ignore the umask and so cannot be read by other users.
             partial = target.parent / f"{PARTIAL}{os.urandom(8).hex()}"
             with partial.open("xb") as file:
@@ -37,6 +42,8 @@ def write_together(files: Mapping[Path, Pieces], *, durable: bool = True) -> Non
                 if durable:
                     file.flush()
                     os.fsync(file.fileno())
+        for path in replacing:
+            path.unlink()
         for partial, target in partials.items():
             partial.replace(target)
     finally:

@@ -16,8 +16,8 @@ from opsched import vdevice
 from opsched.api.executable import Executable
 from opsched.dsl.dtypes import BITS, to_numpy
 from opsched.emit.driver import driver
-from opsched.emit.export import export
 from opsched.errors import Error
+from opsched.runtime.exporting import export
 
 STRICT = "CFLAGS=-Wall -Wextra -Werror"
 SANITIZED = ("CC=clang", f"{STRICT} -fsanitize=address,undefined -fno-sanitize-recover=all")

@@ -61,6 +61,24 @@ def test_a_full_disk_keeps_the_earlier_file(name, tmp_path):
     assert contents(tmp_path) == before
 
 
+def test_a_full_disk_keeps_the_earlier_export(tmp_path):
+    other = on_device().compile()
+    layers().compile().export(tmp_path)
+    before = contents(tmp_path)
+    with pytest.raises(opsched.Error, match="File too large"), room_for(6000):
+        other.export(tmp_path)
+    assert contents(tmp_path) | {".opsched-export": b""} == before | {".opsched-export": b""}
+
+
+def test_exports_to_one_folder_take_turns(tmp_path):
+    both = [layers().compile(), on_device().compile()]
+    for n, exe in enumerate(both):
+        exe.export(tmp_path / str(n))
+    with ThreadPoolExecutor(4) as pool:
+        list(pool.map(lambda exe: exe.export(tmp_path / "shared"), both * 2))
+    assert contents(tmp_path / "shared") in [contents(tmp_path / name) for name in "01"]
+
+
 def test_files_that_belong_together_are_replaced_together(tmp_path):
     write_together({tmp_path / "a": [b"1"], tmp_path / "b": [b"2"]})
     with pytest.raises(OSError, match="too large"), room_for(20):
