@@ -274,6 +274,17 @@ def test_other_sizes_of_a_device(parameters):
     assert placements(mod) == ["device"], mod.blocks()[0].reason
 
 
+def test_a_window_whose_rows_are_not_aligned_stays_on_the_device():
+    """A row of 7 blocks of 4 bytes does not start on the 8 bytes that a load needs."""
+    x = dsl.placeholder((1, 8, 7, 7), "int8", name="x")
+    w = dsl.constant(np.random.default_rng(0).integers(-128, 128, (8, 8, 3, 3), np.int8))
+    y = ops.conv(x, w, padding=1, out_dtype="int32")
+    mod = opsched.Module([x], [y], target=vdevice.get("rocc8", array=4))
+    assert mod.blocks()[0].placement == "device"
+    data = np.random.default_rng(1).integers(-128, 128, x.shape, np.int8)
+    np.testing.assert_array_equal(mod.compile()(data), *dsl.evaluate([y], {"x": data}))
+
+
 def test_equal_arrays_share_the_columns_and_each_weight_is_written_once():
     x = dsl.placeholder((96, 300), "int8", name="x")
     sums = product(x, dsl.constant(integers((300, 500), "int8"), name="w"))

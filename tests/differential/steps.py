@@ -35,6 +35,10 @@ class Scheduler:
         while self.chance(0.15):
             moves = (*self.additions, *self.reshapes, self.mark, self.place, self.root)
             self.attempt(rng.choice(moves), rng.choice(s.stages))
+        if self.virtual and self.chance(0.25):
+            self.attempt(self.distribute, rng.choice(s.stages))
+        if self.chance(0.4):
+            self.attempt(self.during, rng.choice(s.stages))
 
     @property
     def additions(self):
@@ -197,6 +201,23 @@ class Scheduler:
 
     def root(self, stage):
         self.call(stage.compute_root)
+
+    def distribute(self, stage):
+        self.call(stage.distribute, self.pick(stage.leaf_iter_vars))
+
+    def during(self, host):
+        """A copy of an input that a later stage reads is made in the host's first loop."""
+        state = self.s.state
+        later = state.stages[list(state.by_id).index(host.symid) + 1 :]
+        reads = [(t, own.id) for own in later for t in own.reads if t not in state.producers]
+        tensor, reader = self.pick(reads)
+        try:
+            self.root(host)
+            stage = self.s[self.call(self.s.cache_read, tensor, "global", [reader])]
+            self.call(stage.compute_during, host, self.pick(host.leaf_iter_vars[:1]))
+            self.s.lower()
+        except ScheduleError:  # most loops cannot take it, and the other steps should still run
+            self.s.state = state
 
     def note(self, stage):
         self.call(stage.annotate, "note", self.pick((1, 0.5, "text")))

@@ -94,7 +94,8 @@ class Finder:
         # Weights go where an array keeps its operand. Otherwise the result stays in its order.
         last = access.moving(definition.axes)[-1:]
         product = max(options, key=lambda p: (self.is_fixed(p.right), p.left.vars.isdisjoint(last)))
-        matrices = as_matrices(definition, product.left, product.right, self.facts)
+        grain = self.machine.row_grain(product.unit)
+        matrices = as_matrices(definition, product.left, product.right, self.facts, grain)
         if not matrices.spans["n"] and not self.is_fixed(product.left):
             if not (self.is_fixed(product.right) and (wide := in_groups(product, matrices))):
                 return "each value meets one filter, so laying it out would cost as much as the sum"

@@ -95,6 +95,13 @@ class Machine:
         hops = self.path(DRAM, memory, dtype) or ()
         return any(has_pitch(hop.instruction.sources[0]) for hop in hops[:1])
 
+    def row_grain(self, unit: MatrixUnit) -> int:
+        """How many rows of a block of the left operand lie between two aligned addresses."""
+        dtype = unit.left.operand.tensor.dtype
+        hops = self.path(DRAM, unit.left.memory, dtype) or ()
+        align = hops[0].instruction.sources[0].alignment if hops and unit.most["t"] > 1 else 1
+        return align // math.gcd(align, unit.most["t"] * dtypes.byte_size(dtype))
+
     def unit_of(self, instruction: Instruction) -> str:
         return self.vpe.unit_of(instruction).name
 

@@ -86,8 +86,13 @@ def offset_along(load: Load, axes: Iterable[Axis], facts: Facts) -> Index:
     return ix.substitute_index(access.offset(load, over(own, facts)), single)
 
 
-def as_matrices(definition: Definition, left: Expr, right: Expr, facts: Facts) -> Matrices:
-    """Rows are the axes that only `left` varies with, and columns those that only `right` does."""
+def as_matrices(
+    definition: Definition, left: Expr, right: Expr, facts: Facts, grain: int
+) -> Matrices:
+    """Rows are the axes that only `left` varies with, and columns those that only `right` does.
+
+    A load of `left` can start only at multiples of `grain` rows.
+    """
     found = find_contraction(definition, facts)
     roots = (*definition.axes, *definition.reduce_axes)
     digits: dict[Axis, tuple[Axis, ...]] = dict.fromkeys(roots, ())
@@ -110,7 +115,9 @@ def as_matrices(definition: Definition, left: Expr, right: Expr, facts: Facts) -
         steps = {axis: access.typical(step) for axis, step in strides if step is not None}
         if len(steps) == len(depth):
             depth.sort(key=steps.__getitem__, reverse=True)
-        slides = (_slide(left, row, tap) for row in rows for tap in depth)
+        widths = [ix.product(axis.extent for axis in rows[n + 1 :]) for n in range(len(rows))]
+        able = [row for row, own in zip(rows, widths, strict=True) if ix.mod(own, grain) is ZERO]
+        slides = (_slide(left, row, tap) for row in able for tap in depth)
         if slide := next(filter(None, slides), None):
             rows = rows[[row is slide.row for row in rows].index(True) :]
             depth = [axis for axis in depth if axis is not slide.tap]
