@@ -86,7 +86,7 @@ def main():
             mod = product(target, *shape)
             block, table = every_schedule(mod, executor, store)
             for names in GOALS:
-                goals = checked_objectives(names, None, mod.target)
+                goals = checked_objectives(names, [1] * len(names), mod.target)
                 least = min(goals.score(costs, table[()]) for costs in table.values() if costs)
                 cells = []
                 for methods in contenders:

@@ -32,7 +32,7 @@ def gains(name, target, options):
 
 
 def table(target, options):
-    """Returns whether no winner is worse than the default, by the score that was searched for."""
+    """Returns whether no winner is worse than the default."""
     print(f"\n{target}\n\n| workload | latency | energy | seconds of search |\n|{' --- |' * 4}")
     names = [n for n in options.only if target != "cpu" or not workloads.timing_only(n)]
     rows = []
@@ -45,9 +45,7 @@ def table(target, options):
                 print(f"    {block.before.latency / block.after.latency:.3f} {block.choices}")
     means = " | ".join(f"{geometric_mean(column):.3f}" for column in zip(*rows, strict=True))
     print(f"| geometric mean | {means} | |")
-    if target == "cpu":
-        return all(latency >= NOISE for latency, _ in rows)
-    return all(1 / latency + 1 / energy <= 2 for latency, energy in rows)
+    return min(map(min, rows)) >= (NOISE if target == "cpu" else 1)
 
 
 def main():

@@ -19,6 +19,8 @@ _CURIOSITY = 0.5
 
 _FAILED = np.ones(3)
 _LEAST_HEADROOM = 0.05
+_AVERSION = 2
+"""What a loss counts for, where the winner may have none."""
 
 
 class BlockSearch:
@@ -62,7 +64,8 @@ class BlockSearch:
         return np.log((as_vector(costs) + 1e-12) / (as_vector(self.first) + 1e-12))
 
     def _score(self, logs: Vector) -> Any:
-        return np.log(np.exp(logs) @ self._weights)
+        loss = self._objectives.loss(shares := np.exp(logs)) * (not self._objectives.pareto)
+        return np.log(shares @ self._weights + _AVERSION * loss)
 
     def value(self, costs: Costs) -> float:
         """Its part of the whole module's score."""

@@ -50,11 +50,14 @@ def combine(menus: Sequence[Menu], whole: Costs, objectives: Objectives) -> list
     columns = [*objectives.places, *range(3, 3 + len(names) * (2 in objectives.places))]
     weights = objectives.vector / np.maximum(as_vector(whole), 1e-30)
     first, picks = np.array(_row(whole, 1, names)), [tuple[int, ...]()]
+    so_far = sums
     for own in rows:
+        so_far = _joined(so_far, own[:1])
         able = _distinct_front(own[:, columns])
         sums, picks = _joined(sums, own[able]), [(*pick, n) for pick in picks for n in able]
         kept = _distinct_front(sums[:, columns])
         scores = _vectors(_as_whole(sums, start, first)) @ weights
+        scores[objectives.loss(_vectors(sums) / _vectors(so_far).clip(1e-30)) > 0] = np.inf
         kept = _thinned(kept, sums[:, columns] / start[:, columns].clip(1), scores, _CARRIED, 0)
         sums, picks = sums[kept], [picks[n] for n in kept]
     wholes, keys = _as_whole(sums, start, first), [list(menu.costs) for menu in menus]
@@ -80,6 +83,7 @@ def _spread(vectors: NDArray[np.float64], start: Costs, objectives: Objectives) 
     """Some from all parts of the front, with the best score first."""
     shares = vectors / as_vector(start).clip(1e-30)
     own, scores = shares[:, objectives.places], shares @ objectives.vector
+    scores[objectives.loss(shares) > 0] = np.inf
     return _thinned(_distinct_front(own), own, scores, _FRONT, _LEAST_GAP)
 
 

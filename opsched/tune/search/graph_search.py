@@ -52,6 +52,8 @@ def choose_passes(session: Session, name: str, start: Measured, whole: Costs) ->
 
 def _gain(session: Session, before: Costs, after: Costs, whole: Costs, count: int = 1) -> float:
     """What a change in `count` places takes off the module's score. 0 unless it is clear."""
+    if session.objectives.loss(as_vector(after) / as_vector(before).clip(1e-30)):
+        return 0
     weights = session.objectives.vector * (count, count, 1) / as_vector(whole).clip(1e-30)
     old, new = (float(weights @ as_vector(costs)) for costs in (before, after))
     return old - new if new < old * (1 - max(session.noise, _LEAST_GAIN)) else 0

@@ -4,6 +4,7 @@ import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from numbers import Real
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -29,10 +30,18 @@ _PLACES = {"latency": 0, "throughput": 0, "energy": 1, "memory": 2}
 
 @dataclass(frozen=True, slots=True)
 class Objectives:
-    """`weights` add up to 1. With `pareto`, trials go to the whole front, and not to one point."""
+    """`weights` add up to 1. With `pareto`, trials go to the whole front, and not to one point.
+
+    If they are `guarded`, as when nobody has weighed them, the winner gives up none for another.
+    """
 
     weights: Mapping[str, float]
     pareto: bool = False
+    guarded: bool = False
+
+    def loss(self, shares: Vector) -> Any:
+        """How much is given up that must not be, for each row of costs over the start's."""
+        return (shares[..., self.places] - 1 - 1e-9).clip(0).sum(axis=-1) * self.guarded
 
     @property
     def vector(self) -> Vector:
@@ -110,4 +119,8 @@ def checked_objectives(
     if not all(0 <= number < math.inf for number in numbers) or not sum(numbers):
         raise Error(f"weights must be numbers of at least 0, and not all 0; these are {values}")
     total = sum(numbers)
-    return Objectives({name: n / total for name, n in zip(listed, numbers, strict=True)}, pareto)
+    return Objectives(
+        {name: n / total for name, n in zip(listed, numbers, strict=True)},
+        pareto,
+        len(listed) > 1 and (weights is None or pareto),
+    )

@@ -36,6 +36,18 @@ def test_the_first_is_the_best_of_all_combinations(seed):
         assert (own.costs.latency, own.costs.memory) == pytest.approx((true.latency, true.memory))
 
 
+@pytest.mark.parametrize("seed", range(6))
+def test_without_weights_nothing_is_given_up(seed):
+    rng = random.Random(seed)
+    draw = lambda: Costs(*rng.sample(range(1, 99), 3), dict.fromkeys("ab", 0), 1)
+    menus = [Menu(1, {(("n", n),): draw() for n in range(3)}) for _ in range(3)]
+    goals = checked_objectives(["latency", "energy"], None, vdevice.get("rocc8"))
+    start, *_ = every = [total(menus, points) for points in product(*(m.costs for m in menus))]
+    safe = [c for c in every if c.latency <= start.latency and c.energy_pj <= start.energy_pj]
+    winner = total(menus, combine(menus, start, goals)[0].points)
+    assert winner == min(safe, key=lambda costs: goals.score(costs, start))
+
+
 def test_the_front_has_what_nothing_beats():
     rng = random.Random(0)
     points = [tuple(rng.randrange(6) for _ in range(3)) for _ in range(40)]

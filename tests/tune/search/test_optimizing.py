@@ -35,7 +35,9 @@ def course(result):
 @pytest.fixture(scope="module")
 def tuned(tmp_path_factory):
     store, mod = tmp_path_factory.mktemp("tuning") / "store.db", product()
-    result = opsched.optimize(mod, ["latency", "memory"], budget=6, store=store, workers=1)
+    result = opsched.optimize(
+        mod, ["latency", "memory"], weights=[1, 1], budget=6, store=store, workers=1
+    )
     return mod, result, store
 
 
@@ -85,7 +87,7 @@ def test_a_second_run_comes_from_the_store(tuned, monkeypatch):
     mod, result, store = tuned
     monkeypatch.setenv("CC", "false")
     monkeypatch.setenv("OPSCHED_CACHE_DIR", str(store.parent / "empty"))
-    again = opsched.optimize(mod, ["latency", "memory"], budget=6, store=store)
+    again = opsched.optimize(mod, ["latency", "memory"], weights=[1, 1], budget=6, store=store)
     assert (course(again), again.after) == (course(result), result.after)
 
 
