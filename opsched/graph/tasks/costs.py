@@ -1,6 +1,6 @@
 """Estimates of what an operator takes, by which tasks are cut and assigned."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 
 from opsched.auto.devices.placement import Offload
@@ -8,8 +8,10 @@ from opsched.auto.devices.rewriting import blocked_stages
 from opsched.auto.devices.tiling import Model
 from opsched.dsl import dtypes
 from opsched.dsl import index as ix
+from opsched.dsl.expr import Load
 from opsched.dsl.index import Axis, Index, Var
 from opsched.dsl.sizes import value_of
+from opsched.lower.ir import Body, Buffer, For, Produce, Stmt, bodies, read, statements, written
 from opsched.lower.plan import weight
 from opsched.schedule.stage import Stage
 from opsched.schedule.state import Schedule
@@ -72,8 +74,36 @@ def _modelled(model: Model) -> Cost:
     return Cost(model.cycles(), traffic, serial)
 
 
+def held_bytes(body: Body, loops: Sequence[For]) -> list[int]:
+    """For each of some nested loops, what is loaded from DRAM before it to serve all its
+    iterations. That leaves out what was loaded before the loop around it."""
+    found, size = list[int](), 0
+    while len(found) < len(loops):
+        loop = loops[len(found)]
+        at = next(n for n, stmt in enumerate(body) if loop in statements((stmt,)))
+        size += sum(_loaded(stmt) for stmt in body[:at] if isinstance(stmt, Produce))
+        if body[at] is loop:
+            found, size = [*found, size], 0
+        body = tuple(stmt for inner in bodies(body[at]) for stmt in inner)
+    return found
+
+
+def _loaded(stage: Produce) -> int:
+    def buffers(access: Callable[[Stmt], Iterable[Load]]) -> set[Buffer]:
+        arrays = (load.source for stmt in statements(stage.body) for load in access(stmt))
+        return {array for array in arrays if isinstance(array, Buffer)}
+
+    if not any(buffer.scope == DRAM for buffer in buffers(read)):
+        return 0
+    on_chip = (buffer for buffer in buffers(written) if buffer.scope != DRAM)
+    return sum(_planned(buffer.capacity) * dtypes.byte_size(buffer.dtype) for buffer in on_chip)
+
+
 def points(axes: Sequence[Axis]) -> int:
+    return _planned(ix.product(axis.extent for axis in axes))
+
+
+def _planned(count: Index) -> int:
     """Symbolic sizes are planned as 1, if they can be."""
-    count: Index = ix.product(axis.extent for axis in axes)
     least: dict[Var, int] = {var: int(min(max(var.low, 1), var.high)) for var in count.vars}
     return max(value_of(count, least), 1)

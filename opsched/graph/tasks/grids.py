@@ -1,7 +1,7 @@
 """Cutting loops into a grid of tasks, and the tiling of a device's layer that suits one."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from itertools import product
 
@@ -41,7 +41,7 @@ def sides_of(extents: Sequence[int], grid: Grid) -> list[int]:
     return [math.ceil(extent / count) for extent, count in zip(extents, grid, strict=True)]
 
 
-def best_grid(extents: Sequence[int], parts: int, *, outermost: bool) -> Grid:
+def best_grid(extents: Sequence[int], options: Iterable[Grid], *, outermost: bool) -> Grid:
     """That with the smallest largest task. Of equal ones it cuts the `outermost` loops, or else
     the longest, whose pieces are the least likely to read the same elements."""
 
@@ -49,7 +49,7 @@ def best_grid(extents: Sequence[int], parts: int, *, outermost: bool) -> Grid:
         sides = sides_of(extents, grid)
         return math.prod(sides), math.prod(grid), 0 if outermost else sum(sides)
 
-    return min(grids(extents, parts, len(extents)), key=cost)
+    return min(options, key=cost)
 
 
 def piece(span: tuple[int, int], count: int, n: int) -> tuple[int, int]:

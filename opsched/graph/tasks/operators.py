@@ -18,7 +18,7 @@ from opsched.dsl.tensor import Constant, Tensor
 from opsched.errors import ScheduleError
 from opsched.graph.function import Block
 from opsched.graph.sharing import block_name
-from opsched.graph.tasks.costs import Cost, is_head, points, stage_costs, total
+from opsched.graph.tasks.costs import Cost, held_bytes, is_head, points, stage_costs, total
 from opsched.graph.tasks.grids import Ranges, shared_tiling, volume
 from opsched.lower.ir import Box, Call, For, Kernel, statements
 from opsched.lower.nests import build_nests
@@ -36,7 +36,8 @@ class Operator:
     """`step` writes the tensors `made`, and takes the bounds of loops that have these `extents`.
 
     `dimensions` says which of its result's is meant by "batch", "rows" and "channels". If it is
-    `plain`, it needs a core and nothing else: no instruction, and no scratch.
+    `plain`, it needs a core and nothing else: no instruction, and no scratch. So many bytes are
+    `held` on chip during each run of each loop.
     """
 
     step: Step
@@ -46,6 +47,7 @@ class Operator:
     footprints: Footprints | None = None
     dimensions: Mapping[str, int] = field(default_factory=dict)
     plain: bool = False
+    held: tuple[int, ...] = ()
     _boxes: dict[Ranges, Mapping[Tensor, Box]] = field(default_factory=dict)
 
     @property
@@ -205,6 +207,7 @@ def _operator(alone: Schedule, head: Stage, cost: Cost, cutting: Cutting) -> Ope
     if not alone.device.is_accelerator and not cutting.along:
         # Where a schedule has threads, only those loops are known to be worth cutting.
         loops = [loop for loop in loops if loop.kind == "parallel"] or loops[:1]
+    held = tuple(held_bytes(nests.body, loops))
     nests = with_bounds(nests, loops)
     kernel = _lowered(nests, cutting)
     issues = any(isinstance(stmt, Call) for stmt in statements(kernel.body))
@@ -216,6 +219,7 @@ def _operator(alone: Schedule, head: Stage, cost: Cost, cutting: Cutting) -> Ope
         Footprints(nests),
         _dimensions(head),
         plain=not issues and kernel.shared is ix.ZERO,
+        held=held,
     )
 
 

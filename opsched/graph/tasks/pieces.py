@@ -1,7 +1,7 @@
 """Cutting a portion of an operator into the pieces that become tasks, and what each must follow."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from opsched.dsl.tensor import Tensor
@@ -13,6 +13,9 @@ from opsched.lower.portions import meet
 
 _UNEVEN = 1.15
 """For fewer waits, the largest task may be so many times as large as it has to be."""
+
+_RELOADED = 0.15
+"""The share by which its traffic may grow if a product has more tasks than vPEs."""
 
 _COMPARED = 12
 """Grids whose waits are counted."""
@@ -41,6 +44,12 @@ class Piece:
         """Of what may be cut."""
         spans = enumerate(self.ranges)
         return [stop - start if n in self.loops else 1 for n, (start, stop) in spans]
+
+    def loads(self, grid: Grid) -> int:
+        """The bytes of what is held during a loop. Each task of that loop loads them again."""
+        spans = [stop - start for start, stop in self.ranges]
+        held = enumerate(self.operator.held)
+        return sum(size * math.prod([*spans[:n], *grid[n:]]) for n, size in held if size)
 
     def cut(self, grid: Grid) -> list["Piece"]:
         own = pieces(self.ranges, grid)
@@ -78,14 +87,22 @@ class Ledger:
 
 def even_grid(portion: Piece, parts: int) -> Grid:
     """For tasks that all end before any reader starts."""
-    return best_grid(portion.extents, parts, outermost=not portion.operator.plain)
+    extents = portion.extents
+    options = grids(extents, parts, len(extents))
+    return best_grid(extents, options, outermost=not portion.operator.plain)
 
 
 def local_grid(portion: Piece, parts: int, ledger: Ledger) -> Grid:
-    """One that is nearly even, and whose tasks have the fewest sources."""
-    extents, even = portion.extents, even_grid(portion, parts)
+    """One that loads little again, is nearly even, and whose tasks have the fewest sources."""
+    extents, coarse = portion.extents, even_grid(portion, min(parts, len(portion.vpes)))
+    limit = portion.loads(coarse) + portion.cost.traffic * _RELOADED
+
+    def frugal(loops: int) -> Iterator[Grid]:
+        return (grid for grid in grids(extents, parts, loops) if portion.loads(grid) <= limit)
+
+    even = best_grid(extents, frugal(len(extents)), outermost=not portion.operator.plain)
     most = math.prod(sides_of(extents, even)) * _UNEVEN
-    options = [g for g in grids(extents, parts, 2) if math.prod(sides_of(extents, g)) <= most]
+    options = [g for g in frugal(2) if math.prod(sides_of(extents, g)) <= most]
     # Those that cut some loop the finest differ the most from each other.
     finest = sorted(options, key=lambda grid: -max(grid, default=1))[:_COMPARED]
 

@@ -28,6 +28,15 @@ def test_four_vpes_share_a_chain_of_layers():
     assert four.host_elements == one.host_elements
 
 
+@pytest.mark.slow
+def test_finer_tasks_do_not_load_a_held_operand_over_and_over():
+    x = dsl.placeholder((1, 528, 13, 13), "int8", name="x")
+    y = layer(x, 256, 1, "y")
+    mod = on(16, x, y)
+    fine, coarse = checked_trace(mod.compile(), x, y), mod.estimate(spread="barriers")
+    assert fine.dram_bytes < 1.15 * coarse.dram_bytes
+
+
 def chain_of_rows():
     x = dsl.placeholder((256, 8), "int8", name="x")
     p = dsl.stop_fusion(dsl.compute(x.shape, lambda i, j: x[i, j] // 3, name="p"))
