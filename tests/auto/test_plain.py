@@ -67,4 +67,8 @@ def test_it_has_the_default_s_bits_and_places_and_its_script_replays(name, targe
     np.testing.assert_array_equal(*ours.outputs.values(), *default.outputs.values())
     assert ours.cycles >= default.cycles
     exec(plain.script(), {"mod": again})
-    assert again.compile().source == plain.compile().source
+    # The C names each step's line, so here equal blocks no longer share theirs.
+    for block in plain.blocks():
+        handles = (own.get_op_schedule("main", block.symids[-1]) for own in (plain, again))
+        assert len({s.lower() for s in handles}) == 1
+    assert again.estimate().cycles == ours.cycles

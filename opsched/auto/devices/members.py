@@ -86,7 +86,7 @@ def keeping(
         )
 
     found = Selector(machine, given).into(stored.body[0], target)
-    if found is None or any(source.instruction for source, _ in found[0].inputs):
+    if found is None or found[0].memory == DRAM or any(s.instruction for s, _ in found[0].inputs):
         sources = " and ".join(dict.fromkeys(stage.memory for stage in made.values()))
         why = f"no instruction brings it from {sources} to {target}"
         raise RefusalError(why, "a device with that route")
@@ -132,4 +132,6 @@ def members_of(
             *parts, result = pipeline.parts
             pipeline = replace(pipeline, parts=(*parts, replace(result, memory=None)))
         members.append(Member(stored, pipeline, owners, reads, writes, root.memory))
+        if writes and members[-1].groups and not stored.letters["n"].extent.is_constant:
+            raise RefusalError("its matrices have a symbolic number of columns", "fixed sizes")
     return members

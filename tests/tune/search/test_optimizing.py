@@ -155,7 +155,7 @@ def test_a_killed_search_resumes(tmp_path):
 
 SOURCES = {
     "right": "for (int64_t i = 0; i < n; i++) z[i] = x[i] + x[i];",
-    "no tail": "for (int64_t i = 0; i < n / 64 * 16; i++) z[i] = x[i] + x[i];",
+    "no tail": "for (int64_t i = 0; i < n / 64; i++) z[i] = x[i] + x[i];",
     "crash": "__builtin_trap();",
     "hang": "for (volatile int i = 0; !i;) {}",
 }
@@ -176,7 +176,7 @@ def elsewhere(s, choose):
 
 @pytest.mark.slow
 def test_candidates_that_crash_hang_or_skip_their_tail_are_skipped():
-    x = dsl.placeholder((4001,), name="x")
+    x = dsl.placeholder((400_001,), name="x")
     mod = opsched.Module([x], [dsl.compute(x.shape, lambda i: x[i] + x[i], name="y")])
     s = mod.get_op_schedule("main", "y")
     s["y"].reorder(*s["y"].split(s["y"].op.axis[0], factor=67)[::-1])
@@ -189,9 +189,9 @@ def test_candidates_that_crash_hang_or_skip_their_tail_are_skipped():
         "hang": "timeout",
         "raise": "error",
     }
-    assert "y[992] is" in mine["no tail"].message
+    assert "y[6250] is" in mine["no tail"].message
     assert result.stopped == "exhausted"
-    data = RNG.standard_normal(4001, np.float32)
+    data = RNG.standard_normal(400_001, np.float32)
     np.testing.assert_array_equal(result.module.compile()(data), 2 * data)
 
 
