@@ -6,6 +6,8 @@ are ordered by age, so they are made first, oldest first.
 
 import io
 import pickle
+import sys
+from types import FunctionType, ModuleType
 from typing import Any
 
 import cloudpickle
@@ -14,13 +16,10 @@ from opsched.dsl.index import Var, in_order
 from opsched.dsl.node import Expr
 from opsched.dsl.tensor import Operation, Tensor
 from opsched.graph.implementations import IMPLEMENTED
-from opsched.user_code import files_run
 from opsched.vdevice.storage import construct, expression_node
 
 
 def dumps(value: object) -> bytes:
-    for module in files_run():
-        cloudpickle.register_pickle_by_value(module)
     survey = _Pickler()
     survey.dump((value,))
     if not survey.variables and not survey.operations:
@@ -42,6 +41,7 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
         self.file = io.BytesIO()
         self.variables: set[Var] = set()
         self.operations: list[Operation] = []
+        self._importable: set[str] = set()
         super().__init__(self.file, pickle.HIGHEST_PROTOCOL)
 
     def reducer_override(self, thing: object) -> Any:
@@ -54,7 +54,17 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
         if isinstance(thing, Operation):
             self.operations.append(thing)
             return _empty, (type(thing), thing.name)
+        if isinstance(thing, FunctionType | type | ModuleType):
+            self._meet(thing.__name__ if isinstance(thing, ModuleType) else thing.__module__)
         return super().reducer_override(thing)
+
+    def _meet(self, name: str) -> None:
+        """A module that was loaded from its path, as by a test runner, travels by value."""
+        if name in sys.modules and (package := name.partition(".")[0]) not in self._importable:
+            if any(finder.find_spec(package, None) for finder in sys.meta_path):
+                self._importable.add(package)
+            else:
+                cloudpickle.register_pickle_by_value(sys.modules[name])
 
 
 class _Filling:

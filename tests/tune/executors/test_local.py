@@ -1,6 +1,7 @@
 """Local worker processes: results, failures, shared values and their ends."""
 
 import ctypes
+import importlib.util
 import os
 import signal
 import subprocess
@@ -36,6 +37,15 @@ def test_lambdas_and_local_classes_travel_both_ways(executor):
     boxes = results(executor, lambda box, n: Box(box.held * n), Box(3), range(4))
     assert [(type(box), box.held) for box in boxes] == [(Box, 3 * n) for n in range(4)]
     assert results(executor, lambda _, n: n, None, []) == []
+
+
+def test_a_module_loaded_from_its_path_travels_by_value(executor, tmp_path, monkeypatch):
+    path = tmp_path / "rules.py"
+    path.write_text("def twice(n):\n    return 2 * n\ndef task(a, n):\n    return a + twice(n)\n")
+    spec = importlib.util.spec_from_file_location("unlisted.rules", path)
+    monkeypatch.setitem(sys.modules, spec.name, module := importlib.util.module_from_spec(spec))
+    spec.loader.exec_module(module)
+    assert results(executor, module.task, 1, [3, 5]) == [7, 11]
 
 
 def test_state_on_a_shared_value_survives_between_runs(executor):
