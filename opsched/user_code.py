@@ -1,5 +1,6 @@
 """Runs a user's Python file, and makes whatever it raises one message."""
 
+import re
 import sys
 import traceback
 from collections.abc import Iterator, Mapping
@@ -9,6 +10,9 @@ from types import MappingProxyType, ModuleType
 from typing import Any
 
 from opsched.errors import Error
+
+PYTHON_FILE = re.compile(r"(.*\.py)(?::(\w+))?", re.IGNORECASE | re.DOTALL)
+"""How a user names a file, and perhaps one of its variables."""
 
 _PREFIX = "opsched_file_"
 

@@ -10,9 +10,9 @@ import numpy as np
 
 from opsched.dsl import dtypes
 from opsched.emit.program import Entry
-from opsched.errors import Error, ShapeError
+from opsched.errors import ShapeError
 from opsched.graph.naming import did_you_mean
-from opsched.runtime.atomic import write_atomically
+from opsched.runtime.atomic import save_file
 from opsched.runtime.buffers import Array
 from opsched.runtime.plan import Plan
 from opsched.sim.accounts import BlockCost, BlockCosts, block_costs
@@ -165,7 +165,4 @@ class Trace(Estimate):
 
     def save_chrome(self, path: str | os.PathLike[str]) -> None:
         """Writes a file for ui.perfetto.dev or chrome://tracing."""
-        try:
-            write_atomically(Path(path), chrome_trace(self._history, self._title))
-        except OSError as error:
-            raise Error(f"cannot save to {path}: {error.strerror}") from None
+        save_file(Path(path), chrome_trace(self._history, self._title))

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import inspect
-import re
 import sys
 from collections.abc import Sequence
 from contextlib import redirect_stdout
@@ -19,13 +18,12 @@ from opsched.emit.program import Argument
 from opsched.errors import Error, ShapeError
 from opsched.runtime import host, stream_file
 from opsched.runtime.archive import MAGIC, MODULE_MAGIC
-from opsched.user_code import run_file, running
+from opsched.user_code import PYTHON_FILE, run_file, running
 from opsched.vdevice.loading import read_parameters
 
 if TYPE_CHECKING:
     from opsched import Executable, Module
 
-_PYTHON_FILE = re.compile(r"(.*\.py)(?::(\w+))?", re.IGNORECASE | re.DOTALL)
 _WORKLOAD = "workload:"
 
 IMPORTED = (".onnx", ".tflite")
@@ -75,13 +73,13 @@ class Request:
     @property
     def path(self) -> Path:
         """A workload has no file, and its name stands for one."""
-        found = _PYTHON_FILE.fullmatch(self.model)
+        found = PYTHON_FILE.fullmatch(self.model)
         return Path(self.workload or (found[1] if found else self.model))
 
     @property
     def files(self) -> list[Path]:
         """Those that are read, and so must not be written."""
-        named = _PYTHON_FILE.fullmatch(self.target or "")
+        named = PYTHON_FILE.fullmatch(self.target or "")
         target = Path(named[1] if named else self.target) if self.target else None
         own = self.path if self.workload is None else None
         paths = own, self.schedule, target, self.tuning, self.arch_config
@@ -127,7 +125,7 @@ def open_model(request: Request, *, makes_inputs: bool = False) -> Model:
     host.thread_count(request.threads)
     shapes, path = parse_shapes(request.shapes), request.path
     is_file = request.workload is None
-    python = _PYTHON_FILE.fullmatch(request.model) if is_file else None
+    python = PYTHON_FILE.fullmatch(request.model) if is_file else None
     saved = is_file and is_saved(path)
     steps = _read(request.schedule) if request.schedule else b""
     defined = is_file and is_module(path)

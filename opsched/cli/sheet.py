@@ -4,6 +4,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import asdict, replace
 from typing import Any
 
+from opsched.runtime.tables import table
 from opsched.vdevice import VPE, Driver, Instruction, VDevice
 from opsched.vdevice.routes import memory_title
 from opsched.viz.labels import shown
@@ -80,7 +81,7 @@ def listing(summaries: Iterable[Sheet]) -> str:
         ]
         for entry in summaries
     ]
-    return "\n".join(_table(["device", "parameters"], rows))
+    return _table(["device", "parameters"], rows)
 
 
 def sheet_text(sheet: Sheet) -> str:
@@ -101,9 +102,9 @@ def sheet_text(sheet: Sheet) -> str:
             [m["name"], f"{m['address']:#x}", f"{m['size']:,}", m["align"], m["row"]]
             for m in memories
         ]
-        parts.append(_table(["memory", "address", "bytes", "align", "row"], rows))
+        parts.append([_table(["memory", "address", "bytes", "align", "row"], rows)])
     if units := sheet.get("units"):
-        parts.append(_table(["unit", "queue"], [[u["name"], u["queue"]] for u in units]))
+        parts.append([_table(["unit", "queue"], [[u["name"], u["queue"]] for u in units])])
     parts += [_instruction_lines(item) for item in sheet.get("instructions", ())]
     return "\n\n".join("\n".join(lines) for lines in parts)
 
@@ -136,7 +137,5 @@ def _settings(values: Mapping[str, object]) -> str:
     return ", ".join(f"{key}={value!r}" for key, value in values.items()) or "none"
 
 
-def _table(head: Sequence[str], rows: Sequence[Sequence[object]]) -> list[str]:
-    cells = [head, *([shown(str(value)) for value in row] for row in rows)]
-    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
-    return ["  ".join(map(str.ljust, row, widths)).rstrip() for row in cells]
+def _table(head: Sequence[str], rows: Sequence[Sequence[object]]) -> str:
+    return table(head, ([shown(str(value)) for value in row] for row in rows))

@@ -31,7 +31,7 @@ from opsched.dsl.tensor import (
 )
 from opsched.errors import Error, UnsupportedError
 from opsched.runtime.archive import MODULE_MAGIC
-from opsched.runtime.atomic import write_atomically
+from opsched.runtime.atomic import save_file
 from opsched.vdevice import storage
 
 VERSION = 1
@@ -41,7 +41,8 @@ _PREFIX = struct.Struct("<8sII")  # magic, version, CRC-32 of the rest
 Sides = tuple[Sequence[Tensor], Sequence[Tensor]]
 """A function's inputs and outputs."""
 
-Parameters = dict[str, bool | int | float | str | None]
+_Plain = bool | int | float | str | None
+Parameters = dict[str, _Plain | tuple[_Plain, ...]]
 
 
 class _File(msgspec.Struct, frozen=True):
@@ -64,10 +65,7 @@ class SavedModule:
 def write_module(path: Path, module: SavedModule) -> None:
     functions = {name: _encoded(*sides) for name, sides in module.functions.items()}
     body = msgspec.msgpack.encode(_File(module.target, module.parameters, module.fuse, functions))
-    try:
-        write_atomically(path, [_PREFIX.pack(MODULE_MAGIC, VERSION, zlib.crc32(body)), body])
-    except OSError as error:
-        raise Error(f"cannot save to {path}: {error.strerror}") from None
+    save_file(path, [_PREFIX.pack(MODULE_MAGIC, VERSION, zlib.crc32(body)), body])
 
 
 def read_module(path: Path) -> SavedModule:

@@ -15,7 +15,7 @@ import numpy as np
 from opsched.errors import Error, ShapeError
 from opsched.graph.naming import did_you_mean
 from opsched.quant.grids import Range
-from opsched.runtime.atomic import write_atomically
+from opsched.runtime.atomic import save_file
 
 _LARGEST = float(np.finfo(np.float32).max)
 
@@ -66,10 +66,7 @@ class Table:
         return "\n".join([*lines, ""])
 
     def save(self, path: str | os.PathLike[str]) -> None:
-        try:
-            write_atomically(Path(path), [str(self).encode()])
-        except OSError as error:
-            raise Error(f"cannot save to {path}: {error.strerror}") from None
+        save_file(Path(path), [str(self).encode()])
 
     @classmethod
     def load(cls, path: str | os.PathLike[str]) -> Self:

@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import ArrayLike, DTypeLike, NDArray
 
 from opsched.errors import Error, ShapeError
-from opsched.runtime.atomic import write_atomically
+from opsched.runtime.atomic import save_file
 from opsched.vdevice.checks import check_integer
 
 Bytes = NDArray[np.uint8]
@@ -139,10 +139,7 @@ def write_hex(path: str | os.PathLike[str], array: ArrayLike, bits: int | None =
         rows[:, -1] &= 0xFF >> -bits % 8
     else:
         rows = np.pad(data, (0, -len(data) % size)).reshape(-1, size)
-    try:
-        write_atomically(Path(path), [format_words(rows, bits, 0)])
-    except OSError as error:
-        raise Error(f"cannot write {path}: {error.strerror}") from None
+    save_file(Path(path), [format_words(rows, bits, 0)])
 
 
 def read_hex(

@@ -16,7 +16,7 @@ from opsched.emit.program import Code, Program
 from opsched.emit.toolchain import require_standalone
 from opsched.errors import Error, UnsupportedError
 from opsched.runtime import host
-from opsched.runtime.atomic import write_atomically
+from opsched.runtime.atomic import save_file
 from opsched.runtime.buffers import aligned_empty, usable
 from opsched.runtime.library import Library, Native, build
 
@@ -68,10 +68,7 @@ def write_archive(path: Path, archive: Archive) -> None:
     weights = usable(program.weights, 1, "the weights").data
     checksum = zlib.crc32(weights, zlib.crc32(header))
     prefix = _PREFIX.pack(MAGIC, VERSION, checksum, len(header), weights.nbytes)
-    try:
-        write_atomically(path, [prefix, header, weights])
-    except OSError as error:
-        raise Error(f"cannot save to {path}: {error.strerror}") from None
+    save_file(path, [prefix, header, weights])
 
 
 def read_archive(path: Path) -> Archive:

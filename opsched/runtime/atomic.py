@@ -6,10 +6,20 @@ from collections.abc import Collection, Iterable, Mapping
 from contextlib import suppress
 from pathlib import Path
 
+from opsched.errors import Error
+
 PARTIAL = ".partial-"
 """Starts the name of a file that is being written. Only a kill leaves one behind."""
 
 Pieces = Iterable[bytes | memoryview]
+
+
+def save_file(path: Path, pieces: Pieces) -> None:
+    """For a file that a user has asked for, and is told about if it cannot be written."""
+    try:
+        write_atomically(path, pieces)
+    except OSError as error:
+        raise Error(f"cannot save to {path}: {error.strerror}") from None
 
 
 def write_atomically(path: Path, pieces: Pieces, *, durable: bool = True) -> None:

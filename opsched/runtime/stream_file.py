@@ -12,7 +12,7 @@ import numpy as np
 
 from opsched.emit.program import Code, Entry
 from opsched.errors import Error, UnsupportedError
-from opsched.runtime.atomic import write_atomically
+from opsched.runtime.atomic import save_file
 from opsched.runtime.buffers import Array, usable
 
 MAGIC = b"\x89OPSCMDS"
@@ -93,10 +93,7 @@ def write_stream(path: Path, stream: Stream) -> None:
     head = b"".join([header, *parts, bytes(start - end)])
     data = usable(weights, 1, "the weights").data
     checksum = zlib.crc32(data, zlib.crc32(head))
-    try:
-        write_atomically(path, [_START.pack(MAGIC, VERSION, checksum), head, data])
-    except OSError as error:
-        raise Error(f"cannot save to {path}: {error.strerror}") from None
+    save_file(path, [_START.pack(MAGIC, VERSION, checksum), head, data])
 
 
 def is_stream(path: Path) -> bool:

@@ -74,14 +74,10 @@ class BlockCosts(tuple[BlockCost, ...]):
         width = max(len(f"{max(rows[-1][2], rows[-1][4]):,}"), len("DRAM bytes"))
         titles = (title.rjust(width) for title in ("cycles", "floor", "DRAM bytes"))
         cells = (
-            (n, _visible(name), *(f"{x:{width},}" for x in counts), bound, _listed(causes))
+            (n, name, *(f"{x:{width},}" for x in counts), bound, _listed(causes))
             for n, name, *counts, bound, causes in rows
         )
         return table(("#", "op-block", *titles, "bound by", "stalled for"), cells)
-
-
-def _visible(name: str) -> str:
-    return name if name.isprintable() else repr(name)
 
 
 def _listed(stalls: Mapping[str, int]) -> str:

@@ -4,7 +4,6 @@ import importlib
 import inspect
 import os
 import pkgutil
-import re
 from dataclasses import replace
 from functools import lru_cache
 from pathlib import Path
@@ -13,6 +12,7 @@ import numpy as np
 
 from opsched.errors import Error
 from opsched.te_names import instead_of
+from opsched.user_code import PYTHON_FILE
 from opsched.vdevice import loading
 from opsched.vdevice.checks import check_name
 from opsched.vdevice.device import VDevice
@@ -23,7 +23,6 @@ Target = str | os.PathLike[str] | VDevice
 _PRESETS = "opsched.presets"
 """Each module in this package has a factory of its own name; the device has `-` for `_`."""
 
-_PYTHON_FILE = re.compile(r"(.*\.py)(?::(\w+))?", re.IGNORECASE | re.DOTALL)
 
 _KINDS: dict[type, tuple[str, tuple[type, ...]]] = {
     bool: ("True or False", (bool,)),
@@ -71,7 +70,7 @@ def get(name: str | os.PathLike[str] | Factory, /, **parameters: object) -> VDev
         return _built(getattr(name, "__name__", "function"), name, parameters)
     text = os.fspath(name) if isinstance(name, os.PathLike) else name
     if isinstance(text, str) and text not in _registered:
-        if found := _PYTHON_FILE.fullmatch(text):
+        if found := PYTHON_FILE.fullmatch(text):
             return _built(text, loading.python_factory(Path(found[1]), found[2] or ""), parameters)
         if text.lower().endswith((".json", ".toml")):
             preset, given = loading.read_parameters(Path(text))

@@ -9,8 +9,8 @@ from typing import Literal
 
 from PIL import Image, ImageDraw, ImageFont
 
-from opsched.errors import Error, UnsupportedError
-from opsched.runtime.atomic import write_atomically
+from opsched.errors import UnsupportedError
+from opsched.runtime.atomic import save_file
 
 FONT_SIZE = 12
 _PNG_SCALE = 2
@@ -130,7 +130,4 @@ class Picture:
             what = type(self).__name__.lower()
             raise UnsupportedError(f"cannot save a {what} to {file}: it must end in .svg or .png")
         image = self.drawing.png() if kind == ".png" else self.drawing.svg().encode()
-        try:
-            write_atomically(file, [image])
-        except OSError as error:
-            raise Error(f"cannot save to {file}: {error.strerror}") from None
+        save_file(file, [image])

@@ -97,7 +97,7 @@ class Analysis:
 
     def __repr__(self) -> str:
         titles, *rows = self.rows()
-        return table(titles, [[c if c.isprintable() else repr(c) for c in row] for row in rows])
+        return table(titles, rows)
 
 
 def show_latency(value: float, unit: str) -> str:

@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from opsched.errors import Error, UnsupportedError
-from opsched.runtime.atomic import write_atomically
+from opsched.runtime.atomic import save_file
 from opsched.runtime.tables import table
 from opsched.tune.sweeps import rows as columns
 from opsched.tune.sweeps.grid import Variant, spelled
@@ -129,10 +129,7 @@ class Sweep:
         if kind not in writers:
             known = ", ".join([*writers, *PICTURES])
             raise UnsupportedError(f"cannot save a sweep to {path}: it must end in one of {known}")
-        try:
-            write_atomically(Path(path), [writers[kind]().encode(errors="replace")])
-        except OSError as error:
-            raise Error(f"cannot save to {path}: {error.strerror}") from None
+        save_file(Path(path), [writers[kind]().encode(errors="replace")])
 
     def _csv(self) -> str:
         writer = csv.writer(text := io.StringIO(), lineterminator="\n")
