@@ -80,15 +80,14 @@ class Module:
                     f"{tensor.name} is both an input and an output of {name}, so it would never be "
                     "computed\n  try: leaving it out of the inputs; a call returns it"
                 )
-        # An operator's own schedule is for its stages as they were defined, so no pass may run.
-        own = list(implemented(inputs, outputs, self.target.name)) if self._fuse else []
         with rare_collection():
-            fuse = self._fuse and not own
-            function = define_function(name, inputs, outputs, self.target, fuse=fuse)
+            function = define_function(name, inputs, outputs, self.target, fuse=self._fuse)
         if name in self._functions:
             raise ShapeError(f"the module already has a function named {name}")
         self._groupings[name] = Grouping(function, self._aliases)
-        for symid, implementation in own:
+        own = implemented(taken, given, self.target.name) if self._fuse else {}
+        for op, implementation in own.items():
+            symid = function.signature.symids[op.outputs[0]]
             implementation(self.get_op_schedule(name, symid)[symid])
 
     @property

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 
@@ -25,6 +25,7 @@ class Graph:
     `successors` gives, for each tensor of the graph that this one was made from, the tensor that
     now stands for it. `groups` are the op-blocks, once they are chosen. In a `strict` graph
     each float operation is rounded on its own. `cpu` is the processor that will run all of it.
+    No pass changes the op-blocks that are `sealed`.
     """
 
     inputs: tuple[Tensor, ...]
@@ -34,6 +35,7 @@ class Graph:
     groups: tuple[tuple[Operation, ...], ...] = ()
     strict: bool = False
     cpu: Processor | None = None
+    sealed: tuple[tuple[Operation, ...], ...] = ()
 
     @cached_property
     def operations(self) -> list[Operation]:
@@ -55,11 +57,15 @@ class Graph:
         return frozenset(tensor.op for tensor in self.outputs)
 
     @cached_property
+    def _sealed(self) -> frozenset[Operation]:
+        return frozenset(op for group in self.sealed for op in group)
+
+    @cached_property
     def _computes(self) -> frozenset[Operation]:
-        return frozenset(op for op in self.operations if isinstance(op, Compute))
+        return frozenset(op for op in self.operations if isinstance(op, Compute)) - self._sealed
 
     def compute_of(self, tensor: object) -> Compute | None:
-        """The compute of this graph that gives a tensor."""
+        """The compute of this graph that gives a tensor, unless it is sealed."""
         op = tensor.op if isinstance(tensor, Tensor) else None
         return op if isinstance(op, Compute) and op in self._computes else None
 
@@ -89,7 +95,9 @@ class Graph:
 
         redirect = load_rewriter(follow)
         for op in self.operations:
-            if isinstance(op, Compute):
+            if op in self._sealed:
+                new = rebuilt(op, moved)
+            elif isinstance(op, Compute):
                 made = change(op, (planned or {}).get(op, op.definition).map(redirect))
                 new = Compute(op.name, made) if isinstance(made, Definition) else made
             else:
@@ -100,11 +108,13 @@ class Graph:
             if new is not op:
                 moved.update(zip(op.outputs, new.outputs, strict=True))
         outputs = tuple(moved.get(tensor, tensor) for tensor in self.outputs)
-        groups = tuple(
-            tuple(moved.get(op.outputs[0], op.outputs[0]).op for op in group)
-            for group in self.groups
-        )
-        return replace(self, outputs=outputs, successors=moved, groups=groups)
+        after = replace(self, outputs=outputs, successors=moved)
+        return replace(after, groups=after.heirs(self.groups), sealed=after.heirs(self.sealed))
+
+    def heirs(self, groups: Iterable[Iterable[Operation]]) -> tuple[tuple[Operation, ...], ...]:
+        """What stands here for groups of the graph that this one was made from."""
+        firsts = ((op.outputs[0] for op in group) for group in groups)
+        return tuple(tuple(self.successors.get(t, t).op for t in group) for group in firsts)
 
 
 def new_stage(name: str, definition: Definition) -> Tensor:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping, Sequence, Set
 from dataclasses import dataclass, field, replace
 from typing import Any
 from weakref import WeakValueDictionary
@@ -30,6 +30,7 @@ from opsched.dsl.tensor import (
 from opsched.errors import ShapeError
 from opsched.graph.bounds import guard_reads, rectangular
 from opsched.graph.dataflow import Graph
+from opsched.graph.implementations import implemented
 from opsched.graph.partition import partition
 from opsched.graph.passes import IMPORTED, PASSES, run_passes
 from opsched.graph.scans import Scans
@@ -98,9 +99,10 @@ def define_function(
     )
     # Passes and fusion would take apart the groups of stages that whole operators stand for.
     fuse = (fuse or any(picks.values())) and not operators_of(device)
-    key = name, given, fuse, frozenset(picks.items()), device.is_accelerator or device
+    own = frozenset(implemented(*given, device.name) if fuse else ())
+    key = name, given, fuse, own, frozenset(picks.items()), device.is_accelerator or device
     if (source := _sources.get(key)) is None:
-        source, graphs = _source(name, given, device, picks if fuse else None)
+        source, graphs = _source(name, given, device, picks if fuse else None, own)
         _sources[key] = source
     else:
         graphs = _for_device(source, device) if fuse else dict(source.graphs)
@@ -133,8 +135,8 @@ def define_function(
             blocks.append(ExternCall(first, tuple(map(unfenced, first.inputs))))
         else:
             by_id = {stages[op].id: stages[op] for op in group}
-            own = frozenset(tensor for op in group for tensor in op.outputs if tensor in shared)
-            blocks.append(Schedule(device, by_id, own, names, known.sizes, known.facts))
+            stored = frozenset(tensor for op in group for tensor in op.outputs if tensor in shared)
+            blocks.append(Schedule(device, by_id, stored, names, known.sizes, known.facts))
     known = replace(known, checks=(*known.checks, *open_checks(checks)))
     return Function(known, tuple(blocks), source, given, graphs, absorbed, picks)
 
@@ -149,9 +151,16 @@ def _for_device(source: Source, device: VDevice) -> dict[str, Graph]:
 
 
 def _source(
-    name: str, given: _Sides, device: VDevice, picks: Mapping[str, Value] | None
+    name: str,
+    given: _Sides,
+    device: VDevice,
+    picks: Mapping[str, Value] | None,
+    own: Set[Operation],
 ) -> tuple[Source, dict[str, Graph]]:
-    """With all the graphs for this device. Without `picks`, no pass runs."""
+    """With all the graphs for this device. Without `picks`, no pass runs.
+
+    An operation's `own` schedule is for its op-block as it was defined, so that is sealed.
+    """
     arguments, results = tuple(map(unfenced, given[0])), _distinct_results(*given)
     if len(set(arguments)) < len(arguments) or not results:
         raise ShapeError(f"{name} needs distinct inputs, and at least one output")
@@ -166,7 +175,10 @@ def _source(
     graph = Graph(arguments, results, known.facts)
     graphs = {IMPORTED: graph}
     if picks is not None:
-        graphs = run_passes(_guarded(graph, names, checks), device, picks)
+        groups = partition(_edges(scans, set(arguments))) if own else ()
+        sealed = [[op for op in g if op in graph.readers] for g in groups if not own.isdisjoint(g)]
+        graph = _guarded(graph, names, checks)
+        graphs = run_passes(replace(graph, sealed=graph.heirs(sealed)), device, picks)
     common = {title: graphs[title] for title in (IMPORTED, *PASSES) if title in graphs}
     return Source(known, scans, common, checks), graphs
 

@@ -1,10 +1,9 @@
 """The schedules that custom operators bring with them, for the targets that they name."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from weakref import WeakKeyDictionary
 
-from opsched.dsl.define import tensors_from
-from opsched.dsl.tensor import Operation, operations_of
+from opsched.dsl.tensor import Operation, Tensor, operations_of
 
 Implementation = Callable[..., object]
 """Called with the stage of a node's first result, and with its attributes as keywords."""
@@ -14,11 +13,8 @@ IMPLEMENTED: WeakKeyDictionary[Operation, Mapping[str, Implementation]] = WeakKe
 
 
 def implemented(
-    inputs: object, outputs: object, target: str
-) -> Iterator[tuple[str, Implementation]]:
-    """The symid of each custom node between these tensors that has its own schedule on a target."""
-    if not IMPLEMENTED:
-        return
-    for op in operations_of(tensors_from(outputs, "outputs"), tensors_from(inputs, "inputs")):
-        if implementation := IMPLEMENTED.get(op, {}).get(target):
-            yield op.outputs[0].name, implementation
+    inputs: Iterable[Tensor], outputs: Iterable[Tensor], target: str
+) -> dict[Operation, Implementation]:
+    """The custom nodes between these tensors that have their own schedules on a target."""
+    operations = operations_of(outputs, inputs) if IMPLEMENTED else ()
+    return {op: own for op in operations if (own := IMPLEMENTED.get(op, {}).get(target))}

@@ -49,6 +49,31 @@ def test_each_node_is_scheduled_for_its_target():
     assert seen == [2, 1]
 
 
+def test_only_its_own_op_block_goes_without_the_graph_passes():
+    def flipped(x):
+        turned = dsl.compute(x.shape[::-1], lambda j, i: x[i, j], "turned")
+        return dsl.compute(turned.shape, lambda j, i: turned[j, i] + 1)
+
+    seen = []
+    on_device = {"rocc8": lambda stage: seen.append(len(stage.schedule.stages))}
+    opsched.register_op("Flip", flipped, domain="test.devices", implementations=on_device)
+    model = onnx.parser.parse_model("""
+        <ir_version: 10, opset_import: ["": 21, "test.devices": 1]>
+        model (int8[16, 8] x, int8[16, 8] w) => (int32[8, 8] y) {
+            flipped = test.devices.Flip(x)
+            product = MatMulInteger(flipped, w)
+            view = Transpose(product)
+            y = Abs(view)
+        }""")
+    mod = opsched.from_onnx(model, target="rocc8")
+    own, *others = mod.blocks()
+    assert seen == [2]
+    assert own.symids == ("turned", "flipped")
+    assert "view" not in {symid for block in others for symid in block.symids}
+    x, w = np.random.default_rng(0).integers(-99, 99, (2, 16, 8), dtype=np.int8)
+    np.testing.assert_array_equal(mod.compile()(x, w), abs((x.T + 1).astype(int) @ w).T)
+
+
 def test_implementations_are_functions_by_target():
     with pytest.raises(opsched.ShapeError, match="functions by the names of targets"):
         opsched.register_op("Leak", leak, domain="test.devices", implementations=leak)

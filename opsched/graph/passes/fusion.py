@@ -21,14 +21,15 @@ def fuse(graph: Graph) -> Graph:
     """Only the last operation of a group is read outside it, so no group waits for itself.
 
     A scan's group is the exception. It runs where the scan does, and needs nothing made after that.
+    So is a sealed one, whose operations follow each other.
     """
     position = {op: n for n, op in enumerate(graph.operations)}
-    computes = [op for op in graph.operations if isinstance(op, Compute)]
+    computes = filter(None, (graph.compute_of(op.outputs[0]) for op in graph.operations))
     reductions = [op for op in computes if op.definition.combiner is not None]
     heavy: dict[Operation, Contraction] = {
         op: c for op in reductions if (c := find_contraction(op.definition, graph.facts))
     }
-    group_of: dict[Operation, list[Operation]] = {}
+    group_of = {op: group for group in map(list, graph.sealed) for op in group}
 
     def grow(anchor: Compute, joins: Callable[[Compute, set[Operation]], bool]) -> None:
         def able(op: Operation, members: set[Operation]) -> bool:
@@ -40,7 +41,7 @@ def fuse(graph: Graph) -> Graph:
             group.pop()
         group_of.update(dict.fromkeys(group, group))
 
-    for scan in (op for op in graph.operations if isinstance(op, Scan)):
+    for scan in (op for op in graph.operations if isinstance(op, Scan) and op not in group_of):
         group = [scan, *(op for op in graph.readers[scan] if _picks_rows(op, scan, position))]
         group_of.update(dict.fromkeys(group, group))
     # Of two contractions whose results are added, the later one takes the addition.

@@ -103,8 +103,8 @@ def _narrowly_cut(graph: Graph) -> Graph:
 def _layers(
     graph: Graph, group: tuple[Operation, ...], machine: Machine, blocked: set[Array]
 ) -> list[Layer]:
-    computes = (op for op in group if isinstance(op, Compute) and len(op.outputs) == 1)
-    stages = {op.outputs[0]: op.definition for op in computes}
+    computes = filter(None, (graph.compute_of(op.outputs[0]) for op in group))
+    stages = {op.outputs[0]: op.definition for op in computes if len(op.outputs) == 1}
 
     def kept(tensor: Tensor) -> bool:
         readers = graph.readers[tensor.op]
