@@ -18,7 +18,8 @@ def load_module(path: str | os.PathLike[str], *, target: Target | None = None) -
         if saved.target not in vdevice.names():
             raise Error(
                 f"{path} is for the device {saved.target!r}, which is not registered\n"
-                "  try: a target, or vdevice.register first"
+                "  try: the file that describes it, as --target FILE.py or target=, "
+                "or vdevice.register first"
             )
         target = vdevice.get(saved.target, **saved.parameters)
     (first, sides), *others = saved.functions.items()

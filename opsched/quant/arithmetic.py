@@ -8,7 +8,7 @@ from opsched.dsl.node import Expr
 from opsched.dsl.tensor import Combiner
 from opsched.lower.unify import Binding, unify
 from opsched.quant.rescaling import Rescaler, Shifts
-from opsched.quant.scalers import Scaler, Scalers, scalers_of
+from opsched.quant.scalers import Scaler, Scalers, adders_of, scalers_of
 from opsched.vdevice.device import VDevice
 from opsched.vdevice.instruction import DRAM, Instruction
 
@@ -25,6 +25,7 @@ class Arithmetic:
     narrowing: tuple[Scaler, ...]
     widening: tuple[Scaler, ...]
     stores_sums: bool
+    adders: tuple[Scaler, ...] = ()
 
     @property
     def _has_shifts(self) -> bool:
@@ -41,7 +42,7 @@ class Arithmetic:
         """Where the target has none, the host shifts."""
         if self._has_shifts or not self.narrowing:
             return Shifts(powers, multiplies="mul" in self.vector or not self._has_shifts)
-        return Scalers(self.narrowing, next(iter(self.widening), None), powers)
+        return Scalers(self.narrowing, next(iter(self.widening), None), powers, self.adders)
 
 
 def arithmetic_of(device: VDevice) -> Arithmetic:
@@ -56,6 +57,7 @@ def arithmetic_of(device: VDevice) -> Arithmetic:
         tuple(scaler for item in plain for scaler in scalers_of(item, "int32", "int8")),
         tuple(scaler for item in plain for scaler in scalers_of(item, "int8", "int32")),
         _leaves(plain, {name for item in products for name in item.results[0].memories}),
+        tuple(adder for item in plain for adder in adders_of(item)),
     )
 
 

@@ -34,7 +34,8 @@ _TRIED = 0.0123
 class Scaler:
     """`value` is `x * multiplier / 2**(shift + hidden)`, lowered by `offset` and within `limits`.
 
-    `roles` says which of these each knob is. A knob with none is set to 0.
+    `roles` says which of these each knob is. A knob with none is set to 0. An adder has
+    `x * multiplier + y * second` in place of the product.
     """
 
     value: Expr
@@ -43,6 +44,7 @@ class Scaler:
     hidden: int = 0
     offset: float = 0.0
     limits: tuple[int, int] = (LOW, HIGH)
+    y: Load | None = None
 
     def knob(self, role: str) -> Knob | None:
         return next((knob for knob, own in self.roles.items() if own == role), None)
@@ -75,13 +77,16 @@ class Scaler:
         knobs = {"multiplier": multiplier, "shift": np.array([shift], np.float64)}
         return knobs, multiplier / 2.0 ** (shift + self.hidden)
 
-    def stage(self, stages: Stages, part: str, x: Tensor, settings: Mapping[str, Reals]) -> Tensor:
+    def stage(
+        self, stages: Stages, part: str, settings: Mapping[str, Reals], *inputs: Tensor
+    ) -> Tensor:
+        """An operand stays a read, since a number would fold into what surrounds it."""
         parameters: dict[Var, dsl.Index] = {}
         tables: dict[Expr, Expr] = {}
         for knob, role in self.roles.items():
             values = settings.get(role, np.zeros(1))
             if isinstance(knob, Load):
-                tables[knob] = stages.constant(role or "unused", values, knob.dtype)
+                tables[knob] = stages.table(role or "unused", values, knob.dtype)
             elif self._is_float(knob):
                 parameters[knob] = as_index(int(np.float32(values[0]).view(np.uint32)))
             else:  # a negative number goes into its field as a two's complement
@@ -89,10 +94,11 @@ class Scaler:
                 parameters[knob] = as_index(number + (_limits(knob)[1] + 1) * (number < 0))
 
         def value(*elements: Expr) -> Expr:
-            fill = replacer(dict(zip((self.x, *tables), elements, strict=True)))
+            reads = (self.x, self.y)[: len(inputs)]
+            fill = replacer(dict(zip((*reads, *tables), elements, strict=True)))
             return substitute(fill(self.value), parameters)
 
-        return stages.add(part, value, x, *tables.values())
+        return stages.add(part, value, *inputs, *tables.values())
 
     def reaches(self, low: int, high: int) -> tuple[int, int]:
         """The limits that it applies when asked for these."""
@@ -122,6 +128,39 @@ def scalers_of(instruction: Instruction, source: str, result: str) -> Iterator[S
             yield from itertools.islice(filter(None, tried), 1)
 
 
+def adders_of(instruction: Instruction) -> Iterator[Scaler]:
+    """The instruction, if it makes int8 from two int8 operands that have a multiplier each."""
+    definition = instruction.definition
+    value = definition.values[0]
+    reads = [x for x in loads_in(value) if x.dtype == "int8" and x.indices == definition.axes]
+    if definition.combiner or value.dtype != "int8" or len(reads) != 2:
+        return
+    x, y = reads
+    first, second = _roles(value, x), _roles(value, y)
+    roles = {knob: "second" if role == "multiplier" else role for knob, role in second.items()}
+    roles = {
+        knob: role for knob, role in (roles | first).items() if knob is not x and knob is not y
+    }
+    if {"multiplier", "second"} <= {*roles.values()}:
+        yield Scaler(value, x, roles, y=y)
+
+
+def _added(
+    adder: Scaler, stages: Stages, addends: Sequence[Addend], offset: float, low: int, high: int
+) -> Tensor | None:
+    """None unless the adder gives this sum for every pair of values, to within its rounding."""
+    tensors, ratios = zip(*addends, strict=True)
+    settings, _ = adder.settings(np.array(ratios), exact=True)
+    first, second = settings["multiplier"]
+    numbers = {"multiplier": first, "second": second, "low": low, "high": high}
+    settings |= {role: np.array([number], np.float64) for role, number in numbers.items()}
+    pairs = np.mgrid[LOW : HIGH + 1, LOW : HIGH + 1].reshape(2, -1).astype(np.int8)
+    inputs = {dsl.placeholder(values.shape, "int8"): values for values in pairs}
+    trial = adder.stage(Stages("y", (dsl.reduce_axis((0, pairs.shape[1])),)), "", settings, *inputs)
+    errors = np.clip(np.array(ratios) @ pairs + offset, low, high) - dsl.evaluate(trial, inputs)
+    return adder.stage(stages, "", settings, *tensors) if np.abs(errors).max() < 1.5 else None
+
+
 def _roles(value: Expr, x: Load) -> dict[Knob, str]:
     """A knob's role is the operation by which it meets the rescaled value."""
     roles: dict[Knob, str] = {}
@@ -145,7 +184,7 @@ def _tried(scaler: Scaler) -> Scaler | None:
     x = dsl.placeholder(inputs.shape, scaler.x.dtype, "x")
     limits = {"low": np.array([float(LOW)]), "high": np.array([float(HIGH)])}
     stages = Stages("y", (dsl.reduce_axis((0, len(inputs))),))
-    results = dsl.evaluate(scaler.stage(stages, "", x, settings | limits), {x: inputs})
+    results = dsl.evaluate(scaler.stage(stages, "", settings | limits, x), {x: inputs})
     low, high = (int(results.min()), int(results.max())) if wide else (LOW, HIGH)
     errors = np.clip(inputs * ratio, low, high) - results
     if low > 0 or high < HIGH or np.abs(errors).max() >= 1:
@@ -161,6 +200,7 @@ class Scalers:
     narrowing: Sequence[Scaler]
     widening: Scaler | None
     powers: bool = False
+    adders: Sequence[Scaler] = ()
     adds_to_sums: bool = False
 
     @property
@@ -197,21 +237,34 @@ class Scalers:
             own = scaler or self._widest
             limits = {"low": np.array([float(low)]), "high": np.array([float(high)])}
             settings = own.settings(wanted, exact=exact)[0] | limits
-            result = own.stage(stages, "" if scaler else "scaled", sums, settings)
+            result = own.stage(stages, "" if scaler else "scaled", settings, sums)
             return result if scaler else stages.add("", lambda x: dsl.clip(x, low, high), result)
 
         return write
 
+    def _widening_for(self, ratios: Reals) -> Scaler | None:
+        """Not one that is coarser than an int8 multiplier, such as a product of whole numbers."""
+        if self.widening is None:
+            return None
+        given = [self.widening.settings(ratio[None], exact=True)[1][0] for ratio in ratios]
+        return self.widening if np.abs(given - ratios).max() <= 0.5 / HIGH else None
+
     def add(
         self, stages: Stages, addends: Sequence[Addend], offset: float, low: int, high: int
     ) -> Tensor:
-        """Addends are first brought to one scale, with int8 multipliers if nothing widens them."""
-        unit = max(ratio for _, ratio in addends) / (1 if self.widening else HIGH + self.powers)
+        """Without an adder, addends are first brought to one scale, with int8 multipliers if
+        nothing widens them."""
+        for adder in self.adders:
+            if (added := _added(adder, stages, addends, offset, low, high)) is not None:
+                return added
+        ratios = np.array([ratio for _, ratio in addends])
+        widening = self._widening_for(ratios / ratios.max())
+        unit = ratios.max() / (1 if widening else HIGH + self.powers)
         terms = []
         for n, (tensor, ratio) in enumerate(addends):
-            if self.widening and ratio != unit:
-                settings, _ = self.widening.settings(np.array([ratio / unit]), exact=True)
-                terms.append(self.widening.stage(stages, f"term{n}", tensor, settings))
+            if widening and ratio != unit:
+                settings, _ = widening.settings(np.array([ratio / unit]), exact=True)
+                terms.append(widening.stage(stages, f"term{n}", settings, tensor))
                 continue
             terms.append(stages.add(f"wide{n}", lambda x: x.astype("int32"), tensor))
             if (factor := round(ratio / unit)) != 1:

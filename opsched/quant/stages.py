@@ -45,6 +45,11 @@ class Stages:
         array = np.asarray(values).astype(dtype).ravel()
         if (array == array[0]).all():
             return const(array[0], dtype)
+        return self.table(part, array, dtype)
+
+    def table(self, part: str, values: ArrayLike, dtype: str) -> Load:
+        """The value for a channel, as a read even if all have the same."""
         axes = tuple(self.axes[n] for n in self.channels)
-        table = array.reshape([int(axis.extent) for axis in axes])
+        table = np.empty([int(axis.extent) for axis in axes], dtype)
+        table.flat = np.asarray(values).astype(dtype)
         return Load(dsl.constant(table, f"{self.name}.{part}"), axes)

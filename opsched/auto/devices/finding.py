@@ -10,7 +10,8 @@ from opsched.auto import access
 from opsched.auto.devices.layers import Layer, Product, as_diagonal, in_groups, is_zero
 from opsched.auto.devices.machine import Machine, is_copy
 from opsched.auto.devices.matrices import Matrices, as_matrices, as_rows, offset_along
-from opsched.auto.devices.matrix_unit import MatrixUnit
+from opsched.auto.devices.matrix_unit import MatrixUnit, Side
+from opsched.auto.devices.reasons import why_no_unit, why_unfinished
 from opsched.auto.devices.selection import Choice, Selector, operands_of
 from opsched.dsl import dtypes
 from opsched.dsl import index as ix
@@ -84,13 +85,10 @@ class Finder:
 
     def with_product(self, tensor: Tensor, definition: Definition) -> Layer | str:
         """With the longest tail that the device can finish."""
-        assert definition.combiner is not None
         options = list(self.products(tensor, definition))
         if not options:
-            loads = loads_in(*definition.values)
-            operands = " and ".join(dict.fromkeys(load.dtype for load in loads)) or "indices"
-            kind = "products of " * (len(loads) > 1)
-            return f"no instruction takes this {definition.combiner.name} of {kind}{operands}"
+            lacks = map(self.lack, self.matches(tensor, definition))
+            return next(filter(None, lacks), None) or why_no_unit(self.machine, definition)
         # Weights go where an array keeps its operand. Otherwise the result stays in its order.
         last = access.moving(definition.axes)[-1:]
         product = max(options, key=lambda p: (self.is_fixed(p.right), p.left.vars.isdisjoint(last)))
@@ -100,17 +98,22 @@ class Finder:
             if not (self.is_fixed(product.right) and (wide := in_groups(product, matrices))):
                 return "each value meets one filter, so laying it out would cost as much as the sum"
             product, matrices = wide
-        for members, places, value in reversed(list(self.tails(product))):
-            for whole in dict.fromkeys((self.with_branches(value, members), value)):
-                started, rest = self.with_start(product, matrices, whole)
+        tails = list(self.tails(product))
+        for members, places, value in reversed(tails):
+            wholes = dict.fromkeys((self.with_branches(value, members), value))
+            for started, rest in (x for v in wholes for x in self.starts(product, matrices, v)):
                 for diagonals in (False, True):
                     given = partial(self.given, started, matrices, diagonals=diagonals)
                     if found := Selector(self.machine, given).into(rest, DRAM):
                         sides, axes = product.unit.most, definition.axes
                         return Layer(members, axes, places, matrices, sides, found[0], started)
-        return f"no instructions finish these {tensor.dtype} sums and store them"
+        return why_unfinished(self.machine, product, tails[-1][2])
 
     def products(self, tensor: Tensor, definition: Definition) -> Iterator[Product]:
+        return (product for product in self.matches(tensor, definition) if not self.lack(product))
+
+    def matches(self, tensor: Tensor, definition: Definition) -> Iterator[Product]:
+        """With each matrix instruction that has its term, whether or not it can be fed."""
         assert definition.combiner is not None
         if not definition.combiner.is_sum:
             return
@@ -124,7 +127,7 @@ class Finder:
                 for left, right in self.masked(definition, term, first, second)
             ]
             if found:
-                yield from filter(self.is_fed, found)
+                yield from found
                 return
 
     def masked(
@@ -158,13 +161,28 @@ class Finder:
             yield term
             term = load_rewriter(opened)(term)
 
-    def is_fed(self, product: Product) -> bool:
-        unit = product.unit
-        sides = [unit.left, unit.right, *[unit.result] * product.loads_start(self.facts)]
-        return all(
-            self.machine.path(DRAM, side.memory, side.operand.tensor.dtype) is not None
-            for side in sides
-        )
+    def lack(self, product: Product) -> str | None:
+        """What keeps a unit from getting its operands, or from starting its sums."""
+        unit, name = product.unit, product.unit.instruction.name
+        for side in (unit.left, unit.right):
+            if not self.is_loaded(side):
+                dtype = side.operand.tensor.dtype
+                return f"no copies bring {dtype} from DRAM to {side.memory}, where {name} reads it"
+        if self.can_start(product) or self.can_start(product.from_zero()):
+            return None
+        if unit.instruction.reset is None:
+            problem = f"{name} has no reset="
+        else:
+            problem = (
+                f"the sum may be empty or ordered, so {unit.instruction.reset.name} cannot start it"
+            )
+        return f"{problem}, and no copies bring a first value from DRAM to {unit.result.memory}"
+
+    def is_loaded(self, side: Side) -> bool:
+        return self.machine.path(DRAM, side.memory, side.operand.tensor.dtype) is not None
+
+    def can_start(self, product: Product) -> bool:
+        return not product.loads_start(self.facts) or self.is_loaded(product.unit.result)
 
     def tails(self, product: Product) -> Iterator[_Tail]:
         """Runs of stages of which only the last is read by others."""
@@ -216,15 +234,25 @@ class Finder:
                 value = load_rewriter(partial(_written_out, tensor, definition))(value)
         return value
 
+    def starts(
+        self, product: Product, matrices: Matrices, value: Expr
+    ) -> Iterator[tuple[Product, Expr]]:
+        """A product with its tail's value. The bias starts the sum, or else the tail adds it."""
+        started, rest = self.with_start(product, matrices, value)
+        if self.can_start(started):
+            yield started, rest
+        plain, total = started.from_zero(), product.total
+        if plain.start is not started.start and self.can_start(plain):
+            yield plain, replacer({total: total + started.start})(rest)
+
     def with_start(self, product: Product, matrices: Matrices, value: Expr) -> tuple[Product, Expr]:
         """A sum of integers starts from the bias that its tail would add."""
         total, start = product.total, product.start
         users = [
             part for part in walk(value) if isinstance(part, Node) and total in {*part.children}
         ]
-        loads = self.machine.path(DRAM, product.unit.result.memory, total.dtype) is not None
         match users:
-            case [Apply("add", (a, b)) as biased] if dtypes.is_integer(total.dtype) and loads:
+            case [Apply("add", (a, b)) as biased] if dtypes.is_integer(total.dtype):
                 bias = b if a is total else a
                 if total not in set(loads_in(bias)) and self.is_shared(bias, matrices):
                     start = bias if is_zero(start) else start + bias

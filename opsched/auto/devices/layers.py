@@ -35,6 +35,10 @@ class Product:
     def total(self) -> Load:
         return Load(self.tensor, self.definition.axes)
 
+    def from_zero(self) -> "Product":
+        """Without its start, if that may be added last instead."""
+        return self if self.definition.ordered else replace(self, start=const(0, self.start.dtype))
+
     def loads_start(self, facts: Facts) -> bool:
         """Whether no reset can start it. One that overwrites does not run if the sum is empty."""
         reset = self.unit.instruction.reset

@@ -13,6 +13,7 @@ from opsched.dsl.expr import Load, loads_in
 from opsched.dsl.index import Index, Var
 from opsched.dsl.interpreter import Interpreter
 from opsched.dsl.points import Points
+from opsched.dsl.tensor import Definition
 from opsched.vdevice.device import VDevice
 from opsched.vdevice.instruction import DRAM, Instruction
 from opsched.vdevice.routes import routes_of
@@ -55,15 +56,15 @@ class Machine:
 
     @cached_property
     def elementwise(self) -> list[Instruction]:
-        """Those whose each result is a function of the same element of each operand."""
+        """Those whose each result is a function of the same element of each operand, or of its
+        column's entry in a vector."""
         return [
             item
             for item in self.instructions
             if item.sources
             and not item.definition.reduce_axes
             and item.definition.where is TRUE
-            and not item.definition.values[0].vars.isdisjoint(item.definition.axes)
-            and all(x.indices == item.definition.axes for x in loads_in(*item.definition.values))
+            and _reads_in_step(item.definition)
         ]
 
     def copies(self, dtype: str) -> list[Instruction]:
@@ -109,6 +110,13 @@ class Machine:
 @lru_cache(maxsize=16)
 def machine_of(device: VDevice) -> Machine:
     return Machine(device)
+
+
+def _reads_in_step(meaning: Definition) -> bool:
+    reads = {load.indices for load in loads_in(*meaning.values)}
+    return (
+        bool(meaning.axes) and meaning.axes in reads and reads <= {meaning.axes, meaning.axes[-1:]}
+    )
 
 
 def is_copy(instruction: Instruction) -> bool:
