@@ -48,6 +48,7 @@ class GatheringMachine(Machine):
         arrays: Sequence[HostArray],
     ) -> None:
         super().__init__(instructions, chip, log)
+        self._bursts = None  # each instruction is taken with the decoder at its word
         self._handover, self._arrays = handover, arrays
         self._signals = handover.encoder.device.vpes[0].sync_words
         self._waiting: dict[int, Call] = {}  # by event

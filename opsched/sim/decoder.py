@@ -103,11 +103,14 @@ class InstructionSet:
         self._fixed: dict[int, tuple[int, int]] = {}  # the bits that some pattern looks at
         self._matches: dict[Entry, tuple[list[_Form], AnyWord | None]] = {}
         self.bases: set[Instruction] = set()
+        self.reaching_dram: set[int] = set()  # the functs of instructions that may
         self.translates = device.translates_addresses
         for instruction, decoding in decodings(device, instructions).items():
             form, last = _Form(device, instruction, decoding), decoding.patterns[-1]
             self.starts[last.funct].append((last, form))
             self.bases.update(instruction.keeps[:1] if instruction.keeps else ())
+            if device.unconstrained or any(DRAM in o.memories for o in instruction.operands):
+                self.reaching_dram.update(pattern.funct for pattern in decoding.patterns)
             for word, pattern in form.earlier:
                 self.preparations[word.funct].setdefault(pattern, word)
             for pattern in decoding.patterns:
@@ -190,7 +193,7 @@ class Decoder:
         self._last.update(last)
 
     def _switch(self, vpe: int) -> None:
-        self._vpe, self._set = vpe, self._first.others.get(vpe, self._first)
+        self.vpe, self._set = vpe, self._first.others.get(vpe, self._first)
         state = self._vpes[vpe]
         self._registers, self._last, self._steps, self._self_contained, self._on_chip = state
 
@@ -308,7 +311,7 @@ class Decoder:
             raise IllegalError("no operands and parameters give its fields")
         step = self._steps.get((form, arguments, on_chip))
         if step is None:
-            step = Step(len(self._log.steps), form.rules.variant(arguments), addresses, self._vpe)
+            step = Step(len(self._log.steps), form.rules.variant(arguments), addresses, self.vpe)
             self._steps[form, arguments, on_chip] = step
             self._log.steps.append(step)
         if instruction in self._set.bases:

@@ -38,6 +38,13 @@ class Entries:
     def __iter__(self) -> Iterator[Entry]:
         return _ENTRY.iter_unpack(self.data)
 
+    def __len__(self) -> int:
+        return len(self.data) // _ENTRY.size
+
+    def __getitem__(self, part: slice) -> "Entries":
+        start, stop, _ = part.indices(len(self))
+        return Entries(self.data[start * _ENTRY.size : stop * _ENTRY.size])
+
 
 class _List(ctypes.Structure):
     _fields_ = (

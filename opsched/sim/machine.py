@@ -7,11 +7,13 @@ from dataclasses import dataclass
 import numpy as np
 
 from opsched.errors import ShapeError
+from opsched.sim.bursts import Burst, Bursts
 from opsched.sim.decoder import Addresses, Decoder, InstructionSet, outside_arrays
 from opsched.sim.devices import Chip
-from opsched.sim.hooks import FENCE, Entry
+from opsched.sim.hooks import FENCE, Entries, Entry
 from opsched.sim.log import Log, Region
 from opsched.sim.meanings import Action
+from opsched.sim.products import batched
 from opsched.sim.steps import IllegalError, Step, check_alignment
 from opsched.vdevice import Memory, Operand
 
@@ -52,6 +54,8 @@ class Machine:
         self.watch: tuple[range, Callable[[], object]] | None = None
         self.unwritten: list[UnwrittenRead] = []
         self._decoder = Decoder(instructions, self.log)
+        self._bursts: Bursts | None = Bursts(instructions, self._decoder, log)
+        self._plans: dict[tuple[int, ...], list[tuple[Action, int, Step]]] = {}
         self.contents = {name: memoryview(bytearray(data)) for name, data in chip.contents.items()}
         self._seen = {name: bytearray(flags) for name, flags in chip.written.items()}
         self._dram = [(r.start, r.stop, r.writable, _bytes_of(r)) for r in log.regions]
@@ -63,10 +67,20 @@ class Machine:
 
     def consume(self, entries: Iterable[Entry], stack: range) -> None:
         self._stack = stack
+        if self.watch:
+            self._execute(self._watched(entries))
+        elif self._bursts is None or not isinstance(entries, Entries):
+            self._execute(entries)
+        else:
+            for part in self._bursts.parts(entries):
+                if isinstance(part, Burst):
+                    self._repeat(part)
+                else:
+                    self._execute(part)
+
+    def _execute(self, entries: Iterable[Entry]) -> None:
         actions = self._actions
-        for step, addresses in self._decoder.decode(
-            self._watched(entries) if self.watch else entries
-        ):
+        for step, addresses in self._decoder.decode(entries):
             try:
                 if step.number == len(actions):
                     # Keeping the views of steps that never recur would triple the memory used.
@@ -81,10 +95,27 @@ class Machine:
                 (fixed or bind(addresses))()
             except IllegalError as problem:
                 raise self._decoder.illegal(step.variant.rules.instruction.name, problem) from None
-            except ShapeError as problem:  # an index from data, which is no fault of the words
-                word, name = self._decoder.words, step.variant.rules.instruction.name
-                origin = self.log.origins.note(word)
-                raise ShapeError(f"in instruction {word} ({name}), {problem}{origin}") from None
+            except ShapeError as problem:
+                raise self._bad_index(self._decoder.words, step, problem) from None
+
+    def _repeat(self, burst: Burst) -> None:
+        """It has run before, so its instructions are legal, and read nothing new."""
+        if (plan := self._plans.get(burst.events)) is None:
+            steps = list(burst.steps(self.log.steps))
+            actions = [self._prepare(step, at)[1](at) for _, step, at in steps]
+            plan = [(action, *steps[n][:2]) for n, action in batched(actions)]
+            self._plans[burst.events] = plan
+        for action, word, step in plan:
+            try:
+                action()
+            except ShapeError as problem:
+                first = self._decoder.words - len(burst.events)
+                raise self._bad_index(first + word, step, problem) from None
+
+    def _bad_index(self, word: int, step: Step, problem: ShapeError) -> ShapeError:
+        """One from data, which is no fault of the words."""
+        name, origin = step.variant.rules.instruction.name, self.log.origins.note(word)
+        return ShapeError(f"in instruction {word} ({name}), {problem}{origin}")
 
     def left_by(self, function: str, inverse: "Machine | None") -> Chip:
         """The chip after the run. `inverse` ran with the unwritten bytes that this read inverted.

@@ -23,6 +23,7 @@ from opsched.dsl.points import Points
 from opsched.dsl.rewrite import replacer
 from opsched.dsl.semantics import Values
 from opsched.sim.footprint import Footprint
+from opsched.sim.products import Product
 from opsched.vdevice import Instruction
 
 Action = Callable[[], object]
@@ -91,11 +92,12 @@ class Meaning(StagedMeaning):
         reads = self._reads(grid, footprints) if self._plain and min(grid, default=1) > 0 else None
         if reads is not None and self._effect.combiner is None:
             whole = footprints[0]
-            if self._loads[:1] and self._loads[0] is self._effect.values[0] and whole.is_dense:
+            if self._loads[:1] and self._loads[0] is self._effect.values[0]:
                 source = reads[0].footprint
                 entire = source.window == footprints[reads[0].operand].window
-                if entire and source.is_dense and source.shape == whole.shape:
+                if entire and whole.is_dense and source.is_dense and source.shape == whole.shape:
                     return partial(_copy, reads[0].operand)
+                return partial(_strided_copy, whole, reads[0])
             return partial(self._elementwise, sizes, whole, reads)
         if reads is not None and (product := self._product(grid, footprints[0], reads)):
             return product
@@ -217,6 +219,10 @@ def _copy(source: int, windows: Sequence[memoryview]) -> Action:
     return partial(windows[0].__setitem__, slice(None), windows[source])
 
 
+def _strided_copy(whole: Footprint, source: _Read, windows: Sequence[memoryview]) -> Action:
+    return partial(whole.view(windows[0]).__setitem__, ..., source.view(windows))
+
+
 class _Product:
     """No sum exceeds `largest`, in whatever order it is taken."""
 
@@ -235,15 +241,4 @@ class _Product:
     def __call__(self, windows: Sequence[memoryview]) -> Action:
         a, b = (read.view(windows).transpose(self._order) for read in (self._a, self._b))
         result = self._whole.view(windows[0]).transpose(self._result_order)
-        matrices, real, integer, adds = self._matrices, self._float, self._integer, self._adds
-
-        def run() -> None:
-            left = a.astype(real, "C").reshape(matrices)
-            right = b.astype(real, "C").reshape(matrices)
-            sums = (left @ right.mT).astype(integer).astype(result.dtype, copy=False)
-            if adds:
-                np.add(result, sums.reshape(result.shape), result)
-            else:
-                result[...] = sums.reshape(result.shape)
-
-        return run
+        return Product(result, a, b, self._matrices, self._float, self._integer, self._adds)

@@ -62,8 +62,7 @@ def _in_dram(log: Log, known: Mapping[int, Handshake], part: range) -> dict[int,
     starts = sorted(region.start for region in log.regions)
     uses, late = [], set()
     for at in part:
-        if log.events[at] >= 0:
-            step = log.steps[log.events[at]]
+        if log.events[at] >= 0 and None in (step := log.steps[log.events[at]]).places:
             instruction = step.variant.rules.instruction
             for n, place in enumerate(step.places):
                 if place is None and instruction.operands[n] is not instruction.kept:

@@ -46,7 +46,19 @@ class Rules:
             *(indices for operand in operands for indices in (operand.tensor.dims, operand.steps)),
         )
         self.macs = [multiply_adds(definition) for _, definition in instruction.stages]
-        self.variant = lru_cache(_VARIANTS_KEPT)(lambda arguments: Variant(self, arguments))
+        self._verdict = lru_cache(_VARIANTS_KEPT)(self._judge)
+
+    def variant(self, arguments: tuple[int, ...]) -> "Variant":
+        if isinstance(found := self._verdict(arguments), str):
+            raise IllegalError(found)
+        return found
+
+    def _judge(self, arguments: tuple[int, ...]) -> "Variant | str":
+        """Refusals recur too, where two instructions share a word and differ in its ranges."""
+        try:
+            return Variant(self, arguments)
+        except IllegalError as problem:
+            return str(problem)
 
 
 class Variant:
