@@ -12,8 +12,8 @@ from referee import DEFAULT_REFEREE, run_exported
 
 import opsched
 from opsched import dsl
-from opsched.cli import quantized
-from opsched.cli.tiled import floor_cycles, schedule_tiled
+from opsched.cli.demo import quantized
+from opsched.cli.demo.tiled import floor_cycles, schedule_tiled
 
 MOST_CYCLES = 1_901_406
 """For the tiled product: the GEMM unit must be busy for 95% of the time."""

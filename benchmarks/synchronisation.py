@@ -5,8 +5,8 @@ from one_tile import Convolution, one_tile
 
 import opsched
 from opsched import dsl, vdevice
-from opsched.cli.quantized import convolution, random_layer
-from opsched.cli.tiled import schedule_tiled
+from opsched.cli.demo.quantized import convolution, random_layer
+from opsched.cli.demo.tiled import schedule_tiled
 
 FORMS = ("hardware", "tokens", "signals")
 

@@ -15,8 +15,8 @@ from safetensors import SafetensorError
 
 import opsched
 from opsched import dsl, ops
-from opsched.cli import quantized
-from opsched.cli.tiled import floor_cycles, schedule_tiled
+from opsched.cli.demo import quantized
+from opsched.cli.demo.tiled import floor_cycles, schedule_tiled
 
 # 1. What to compute. Images are [y, x, channel], and weights are [output channel, y, x, channel].
 
@@ -148,7 +148,7 @@ def quantize(weights, bias, given, results, lowest):
 
 
 def run_on_rocc8(layer, values):
-    """opsched/cli/quantized.py has the definition, and opsched/cli/tiled.py the schedule."""
+    """In opsched/cli/demo/, quantized.py has the definition and tiled.py the schedule."""
     image = dsl.placeholder(values.shape, "int8", name="image")
     product = quantized.convolution(image, layer)
     mod = opsched.Module([image], [product.result], target="rocc8")

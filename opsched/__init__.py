@@ -8,7 +8,6 @@ from opsched.te_names import missing_from
 
 if TYPE_CHECKING:
     from opsched import dsl, onnx_backend, ops, rtl, vdevice, workloads
-    from opsched.api.checking import check_device
     from opsched.api.devices import show_device
     from opsched.api.executable import Executable, load
     from opsched.api.models import (
@@ -22,8 +21,9 @@ if TYPE_CHECKING:
     from opsched.api.module import Module
     from opsched.api.quantizing import Pictures, QuantizedModule, Table, quantize
     from opsched.api.saved_modules import load_module
-    from opsched.api.streams import disassemble
     from opsched.api.trace import Estimate, Trace
+    from opsched.sim.checking import check_device
+    from opsched.sim.streams import disassemble
     from opsched.tune.search.optimizing import analyze, optimize
     from opsched.tune.search.results import Optimization
     from opsched.tune.sweeps import Sweep, sweep
@@ -83,8 +83,8 @@ _HOMES = {
     "load_module": "api.saved_modules",
     "Estimate": "api.trace",
     "Trace": "api.trace",
-    "disassemble": "api.streams",
-    "check_device": "api.checking",
+    "disassemble": "sim.streams",
+    "check_device": "sim.checking",
     "show_device": "api.devices",
     "analyze": "tune.search.optimizing",
     "optimize": "tune.search.optimizing",

@@ -14,8 +14,8 @@ from accelerated import integers, vector_module
 
 import opsched
 from opsched import dsl, vdevice
-from opsched.cli import quantized
-from opsched.cli.tiled import schedule_tiled
+from opsched.cli.demo import quantized
+from opsched.cli.demo.tiled import schedule_tiled
 from opsched.vdevice import DRAM, VPE, Field, Instruction, Memory, Operand, Unit, VDevice, Word
 
 CROSS, QEMU = "riscv64-linux-gnu-gcc", "qemu-riscv64"

@@ -8,7 +8,7 @@ from onnx_text import parsed
 
 import opsched
 from opsched import dsl, vdevice
-from opsched.tune.packing import pack
+from opsched.tune.pickling import dumps, loads
 
 X = np.arange(8, dtype=np.int32)
 
@@ -43,7 +43,7 @@ def through_everything(mod, folder):
     assert str(mod.summary())
     mod.save(folder / "module")
     mod.compile().save(folder / "exe")
-    copies = (mod, opsched.load_module(folder / "module"), pack(mod).module)
+    copies = (mod, opsched.load_module(folder / "module"), loads(dumps(mod)))
     return [opsched.load(folder / "exe")(X), *map(evaluated, copies)]
 
 

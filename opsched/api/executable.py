@@ -29,12 +29,12 @@ from opsched.te_names import with_pointer
 
 # The simulator is imported only when it is used: that takes longer than loading a CPU's model.
 if TYPE_CHECKING:
-    from opsched.api.samples import Inputs
     from opsched.api.trace import Trace
     from opsched.emit.freestanding import Sample
     from opsched.rtl import Bench, Cosimulation, Files, Job
     from opsched.rtl.choices import Instructions, Names
     from opsched.rtl.running import CosimulatedFunction
+    from opsched.runtime.samples import Inputs
     from opsched.sim.devices import Devices
     from opsched.sim.findings import Divergence
     from opsched.sim.function import SimulatedFunction
@@ -281,7 +281,8 @@ class Executable:
 
         It is for the shapes of `inputs`, which are needed only if a size is symbolic.
         """
-        from opsched.api import samples, streams
+        from opsched.runtime import samples
+        from opsched.sim import streams
 
         function, _ = self._simulated("write a command stream for", "exe.export(...)")
         streams.require_streamable(self.program.code, function.entry)
@@ -295,7 +296,7 @@ class Executable:
 
     def _samples(self, inputs: Inputs) -> list[Sample]:
         """A first call of each function, on one thread."""
-        from opsched.api.samples import samples
+        from opsched.runtime.samples import samples
 
         require_standalone(self.program.code, "export")
         fresh = Executable(self.program, 1, self._native)
@@ -322,7 +323,7 @@ class Executable:
 def load(path: str | os.PathLike[str], *, threads: int | None = None) -> Executable:
     """Reads what `exe.save` or `save_stream` wrote. It holds code: load only what you trust."""
     if is_stream(Path(path)):
-        from opsched.api.streams import replaying
+        from opsched.sim.streams import replaying
 
         return Executable(replaying(Path(path)), threads)
     archive = read_archive(Path(path))

@@ -9,7 +9,7 @@ from opsched.api.schedule import OpSchedule
 from opsched.auto.picking import check_values
 from opsched.dsl.names import unfenced
 from opsched.dsl.tensor import Tensor
-from opsched.errors import RefusalError
+from opsched.errors import RefusalError, ScheduleError
 from opsched.graph.blocks import describe_block
 from opsched.graph.choices import graph_choices
 from opsched.graph.function import Function, define_function
@@ -70,13 +70,45 @@ class Grouping:
             handle.retire(cause)
         self._start(function)
 
+    def scheduled(self, *, winograd: bool = True) -> Function:
+        """With the steps of each block."""
+        states = {n: handle.state for n, handle in self.handles.items()}
+        if not winograd:
+            states = {n: replace(state, winograd=False) for n, state in states.items()}
+        blocks = (states.get(n, block) for n, block in enumerate(self.function.blocks))
+        return replace(self.function, blocks=tuple(blocks))
+
+    @property
+    def is_untouched(self) -> bool:
+        """Whether it has no steps, on its graph or on any block."""
+        return not self.script() and not any(h.state.steps for h in self.handles.values())
+
+    def _symid(self, key: object) -> object:
+        """Of a tensor of the function as it was defined, or of an alias. Else the key itself."""
+        is_other = isinstance(key, str) and key not in self.positions
+        wanted = self._aliases.get(str(key), key) if is_other else key
+        symids = self.function.signature.symids
+        return symids.get(unfenced(wanted), key) if isinstance(wanted, Tensor) else wanted
+
+    def position(self, key: object) -> int:
+        """Of the block that holds a tensor, which a step may have added."""
+        signature, wanted = self.function.signature, self._symid(key)
+        if isinstance(wanted, str) and wanted in self.positions:
+            return self.positions[wanted]
+        blocks = [describe_block(signature, block) for block in self.scheduled().blocks]
+        for n, handle in self.handles.items():
+            state = handle.state
+            own = state.symids.get(unfenced(wanted)) if isinstance(wanted, Tensor) else wanted
+            if own in (*blocks[n].symids, *state.by_id):
+                return n
+        given = wanted in signature.symids.values()
+        problem = "is an input or a constant, not a stage, of" if given else "is not a tensor of"
+        hint = did_you_mean(wanted, (symid for block in blocks for symid in block.symids))
+        raise ScheduleError(f"{key!r} {problem} {signature.name}\n  try: {hint}")
+
     def locate(self, symid: object) -> tuple[OpSchedule, str]:
         """The handle and the id of the stage that was defined to hold a tensor."""
-        symids, wanted = self.function.signature.symids, symid
-        if isinstance(wanted, str) and wanted not in self.positions:
-            wanted = self._aliases.get(wanted, wanted)
-        if isinstance(wanted, Tensor):
-            wanted = symids.get(unfenced(wanted))
+        wanted = self._symid(symid)
         if not isinstance(wanted, str) or wanted not in self.positions:
             why = f"{symid!r} is not a stage of {self.function.signature.name}, as it was defined"
             raise RefusalError(why, did_you_mean(wanted, self.positions))

@@ -20,7 +20,6 @@ from opsched.auto.picking import unscheduled
 from opsched.auto.plain import plain_schedule
 from opsched.collector import rare_collection
 from opsched.dsl.define import tensors_from
-from opsched.dsl.names import unfenced
 from opsched.dsl.tensor import Tensor
 from opsched.errors import RefusalError, ScheduleError, ShapeError
 from opsched.graph.blocks import OpBlock, describe_block
@@ -30,6 +29,7 @@ from opsched.graph.comparison import Comparison, compare
 from opsched.graph.function import Function, define_function
 from opsched.graph.implementations import implemented
 from opsched.graph.listing import show_graph
+from opsched.graph.named_devices import plain_parameters, saved_name
 from opsched.graph.naming import did_you_mean
 from opsched.graph.program import build_program, planned_vpes
 from opsched.graph.saving import SavedModule, Sides, write_module
@@ -37,7 +37,7 @@ from opsched.graph.sharing import block_name
 from opsched.lower.plan import Signature
 from opsched.runtime.host import thread_count
 from opsched.schedule.script import script
-from opsched.schedule.state import Schedule, Value
+from opsched.schedule.state import Value
 from opsched.schedule.steps import attempting
 from opsched.vdevice.registry import Target
 
@@ -110,13 +110,7 @@ class Module:
 
     def _function(self, funcname: str | None, *, winograd: bool = True) -> Function:
         """As it is now scheduled."""
-        name = self._name(funcname)
-        function, handles = self._functions[name], self._groupings[name].handles
-        states = {n: handle.state for n, handle in handles.items()}
-        if not winograd:
-            states = {n: replace(state, winograd=False) for n, state in states.items()}
-        blocks = (states.get(n, block) for n, block in enumerate(function.blocks))
-        return replace(function, blocks=tuple(blocks))
+        return self._groupings[self._name(funcname)].scheduled(winograd=winograd)
 
     def blocks(self, funcname: str | None = None) -> list[OpBlock]:
         """A function's op-blocks, in the order in which they run."""
@@ -125,28 +119,7 @@ class Module:
 
     def _find(self, funcname: str | None, symid: str | Tensor) -> int:
         """The position of the block that holds a tensor."""
-        name = self._name(funcname)
-        function, positions = self._functions[name], self._groupings[name].positions
-        symids = function.signature.symids
-        if isinstance(symid, str) and symid not in positions and symid in self._aliases:
-            symid = symids.get(self._aliases[symid], symid)
-        wanted = symids.get(unfenced(symid)) if isinstance(symid, Tensor) else symid
-        if isinstance(wanted, str) and wanted in positions:
-            return positions[wanted]
-        blocks = self.blocks(name)  # steps add stages
-        for n, block in enumerate(blocks):
-            content = block.content
-            symids = content.symids if isinstance(content, Schedule) else function.signature.symids
-            wanted = symids.get(unfenced(symid)) if isinstance(symid, Tensor) else symid
-            if wanted in block.symids or (
-                isinstance(content, Schedule) and wanted in content.by_id
-            ):
-                return n
-        wanted = function.signature.symids.get(symid) if isinstance(symid, Tensor) else symid
-        known = [own for block in blocks for own in block.symids]
-        given = wanted in function.signature.symids.values()
-        problem = "is an input or a constant, not a stage, of" if given else "is not a tensor of"
-        raise ScheduleError(f"{symid!r} {problem} {name}\n  try: {did_you_mean(wanted, known)}")
+        return self._groupings[self._name(funcname)].position(symid)
 
     def get_op_schedule(self, funcname: str, symid: str | Tensor) -> OpSchedule:
         """The schedule of the op-block that holds a tensor: one object for all its symids."""
@@ -221,7 +194,8 @@ class Module:
         Without `collapse`, a large function's repeats are all drawn. Each block has the vPEs that
         `compile` gives it with this `spread` and these `threads`.
         """
-        from opsched.viz.tree import draw_blocks, draw_loops, draw_neighbourhood
+        from opsched.viz.blocks import draw_blocks, draw_neighbourhood
+        from opsched.viz.loops import draw_loops
 
         if symid is not None and around is not None:
             raise ScheduleError("a picture shows a symid's loops or what is around one, not both")
@@ -307,9 +281,8 @@ class Module:
     def save(self, path: str | os.PathLike[str]) -> None:
         """Writes its definitions for `opsched.load_module`. Its steps are in `script()`."""
         functions: dict[str, Sides] = {name: f.given for name, f in self._functions.items()}
-        given = self.target.parameters.items()
-        plain = {k: v for k, v in given if isinstance(v, int | float | str | None)}
-        write_module(Path(path), SavedModule(functions, self.target.name, plain, self._fuse))
+        target = saved_name(self.target), plain_parameters(self.target.parameters)
+        write_module(Path(path), SavedModule(functions, *target, self._fuse))
 
     def compile(
         self,
@@ -391,6 +364,7 @@ class Module:
         *inputs: object,
         function: str | None = None,
         freestanding: bool = False,
+        winograd: bool = True,
     ) -> Executable:
         """Exports a symid's op-block alone, with what it gets and gives in a call on `inputs`.
 
@@ -399,7 +373,8 @@ class Module:
         from opsched.api.excerpts import export_block
 
         name = self._name(function)
-        place = self._function(name), self._functions[name], self._find(name, symid)
+        now = self._function(name, winograd=winograd)
+        place = now, self._functions[name], self._find(name, symid)
         return export_block(*place, self.target, inputs, Path(folder), freestanding=freestanding)
 
     def _repr_mimebundle_(self, **_: object) -> dict[str, str]:

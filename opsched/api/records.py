@@ -9,7 +9,6 @@ from typing import TYPE_CHECKING
 
 import msgspec
 
-from opsched.api.grouping import Grouping
 from opsched.api.schedule import OpSchedule
 from opsched.api.strategies import GIVEN, STRATEGY, Point, Strategy, by_name, move_to, renamed
 from opsched.dsl.expr import Array
@@ -48,21 +47,17 @@ def apply_records(module: Module, path: Path, strategies: Sequence[Strategy]) ->
 def apply_graph_records(module: Module, store: Store) -> None:
     for name, grouping in module._groupings.items():
         record = store.get("graph", _function_key(grouping.unpicked), GraphRecord)
-        if record is not None and (record.picks or record.groups) and _is_untouched(grouping):
+        if record is not None and (record.picks or record.groups) and grouping.is_untouched:
             with suppress(ScheduleError):  # today's passes may no longer offer it
                 module.choose(record.picks, name)
                 module.regroup(name, record.groups)
-
-
-def _is_untouched(grouping: Grouping) -> bool:
-    return not grouping.script() and not any(h.state.steps for h in grouping.handles.values())
 
 
 def record_graph(store: Store, module: Module, name: str) -> None:
     """A graph that has its defaults only because of a user's steps replaces no record."""
     grouping = module._groupings[name]
     record = GraphRecord(dict(grouping.function.picks), grouping.groups)
-    if record.picks or record.groups or _is_untouched(grouping):
+    if record.picks or record.groups or grouping.is_untouched:
         store.put("graph", _function_key(grouping.unpicked), record)
 
 

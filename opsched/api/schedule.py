@@ -392,7 +392,7 @@ class OpSchedule:
 
     def show_schedule_tree(self) -> Digraph:
         """A picture of this block's loops, as they now stand."""
-        from opsched.viz.tree import draw_loops
+        from opsched.viz.loops import draw_loops
 
         return draw_loops(describe_block(self._signature, self.state))
 

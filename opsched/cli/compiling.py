@@ -105,5 +105,7 @@ def _export_block(model: Model, form: Form, folder: Path, arrays: Sequence[objec
     assert form.block is not None
     symid = block_symid(model, form.block)
     with waiting("Compiling"):
-        exe = mod.export_block(folder, symid, *arrays, freestanding=form.freestanding)
+        exe = mod.export_block(
+            folder, symid, *arrays, freestanding=form.freestanding, winograd=model.request.winograd
+        )
         exe.save(folder / "block.opsched")

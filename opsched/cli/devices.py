@@ -5,9 +5,9 @@ from dataclasses import asdict
 from pathlib import Path
 
 from opsched import vdevice
-from opsched.api.checking import check_device
 from opsched.cli.sheet import data_sheet, listing, sheet_text, summary
 from opsched.errors import Error
+from opsched.sim.checking import check_device
 from opsched.viz.device import draw_device
 
 _PICTURES = (".svg", ".png", ".pdf")

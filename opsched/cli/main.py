@@ -8,7 +8,7 @@ from typing import Annotated
 
 import typer
 
-from opsched.cli.boards import disassemble, trace
+from opsched.cli.boards import disassemble, rtl, trace
 from opsched.cli.options import (
     Check,
     Function,
@@ -233,86 +233,7 @@ def bench(
         report.write(output)
 
 
-@app.command()
-def rtl(
-    paths: Annotated[
-        list[str] | None,
-        typer.Argument(
-            metavar="[MODEL [INPUT]...] [FILE.v]...",
-            help="With no MODEL, the instructions of --target run alone. With no INPUT, at random.",
-        ),
-    ] = None,
-    simulator: Annotated[
-        str | None,
-        typer.Option(metavar="NAME", help="icarus (the default), verilator, or any command."),
-    ] = None,
-    write: Annotated[
-        Path | None, typer.Option(metavar="FOLDER", help="Only write each job's files.")
-    ] = None,
-    compare: Annotated[
-        Path | None, typer.Option(metavar="FOLDER", help="Check what a bench has added to those.")
-    ] = None,
-    output: Annotated[
-        list[str] | None,
-        typer.Option("--output", "-o", metavar="FILE", help="The model's outputs, as for `run`."),
-    ] = None,
-    unit: Annotated[
-        list[str] | None, typer.Option(metavar="NAME", help="Only this unit runs in RTL.")
-    ] = None,
-    block: Annotated[
-        list[str] | None, typer.Option(metavar="SYMID", help="Only this tensor's op-block.")
-    ] = None,
-    instruction: Annotated[
-        list[str] | None, typer.Option(metavar="NAME", help="Only this one, by name or number.")
-    ] = None,
-    values: Annotated[
-        list[str] | None,
-        typer.Option("--set", metavar="NAME=VALUE", help="A parameter, when there is no model."),
-    ] = None,
-    batch: Annotated[
-        int | None, typer.Option(metavar="N", help="The most instructions in a job.")
-    ] = None,
-    top: Annotated[str | None, typer.Option(metavar="MODULE", help="The bench's module.")] = None,
-    options: Annotated[str, typer.Option(help="More options for iverilog or verilator.")] = "",
-    folder: Annotated[
-        Path | None, typer.Option(help="Where the simulator runs, and its files are kept.")
-    ] = None,
-    timeout: Annotated[float, typer.Option(metavar="S", help="The most for one job.")] = 120.0,
-    per: Annotated[str, typer.Option(help="A file per memory, or per operand.")] = "memory",
-    word_bits: Annotated[
-        list[str] | None, typer.Option(metavar="[NAME=]BITS", help="The width of a file's words.")
-    ] = None,
-    memory: Annotated[
-        list[str] | None, typer.Option(metavar="NAME", help="Only this memory has a file.")
-    ] = None,
-    dram_base: Annotated[
-        str | None, typer.Option(metavar="ADDRESS", help="Where the device sees DRAM's file.")
-    ] = None,
-    rtol: Annotated[float, typer.Option(help="The relative tolerance for floats.")] = 0.0,
-    atol: Annotated[float, typer.Option(help="The absolute one.")] = 0.0,
-    target: Target = None,
-    schedule: Schedule = None,
-    shape: Shapes = None,
-    function: Function = None,
-    as_json: Json = False,
-) -> None:
-    """Run a device's instructions in your Verilog test bench; exit 1 if a result differs."""
-    from opsched.cli import cosimulation
-    from opsched.cli import model as models
-
-    files = cosimulation.files_of(per, word_bits or (), memory or (), dram_base)
-    tolerance = {"rtol": rtol, "atol": atol}
-    plan = cosimulation.Plan(
-        simulator, write, compare, top, options, folder, timeout, files, tolerance
-    )
-    named = [int(name) if name.isdecimal() else name for name in instruction or ()]
-    chosen = {"units": unit or None, "blocks": block or None, "instructions": named or None}
-    request = models.Request("", target, schedule, shape or (), function)
-    report = Report(as_json=as_json)
-    cosimulation.run_rtl(
-        request, paths or (), plan, chosen | {"batch": batch}, values or (), output or (), report
-    )
-    report.print()
+app.command()(rtl)
 
 
 @app.command()

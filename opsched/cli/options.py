@@ -1,9 +1,14 @@
 """The arguments and options that mean the same in every command."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
+
+
+def option(metavar: str, text: str, *names: str) -> Any:
+    return typer.Option(*names, metavar=metavar, help=text)
+
 
 Json = Annotated[bool, typer.Option("--json", help="Print the results as JSON.")]
 MODEL = typer.Argument(

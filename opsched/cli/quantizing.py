@@ -10,16 +10,12 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from opsched.cli.options import Function, Json, ModelFile, Shapes, Target
+from opsched.cli.options import Function, Json, ModelFile, Shapes, Target, option
 from opsched.cli.output import Report, check_destination, write_file
 from opsched.errors import Error
 
 if TYPE_CHECKING:
     from opsched.api.quantizing import QuantizedModule
-
-
-def _text(metavar: str, text: str) -> Any:
-    return typer.Option(metavar=metavar, help=text)
 
 
 def quantize(
@@ -35,7 +31,7 @@ def quantize(
     target: Target = None,
     scheme: Annotated[
         str | None,
-        _text(
+        option(
             "NAME",
             "int8, int8-asymmetric, pow2, fixed-point, dynamic, float16, bfloat16, weights-int8 or "
             "weights-int4. The default suits the model and the target.",
@@ -44,29 +40,30 @@ def quantize(
     per_tensor: Annotated[
         bool, typer.Option("--per-tensor", help="One scale for all of a layer's weights.")
     ] = False,
-    method: Annotated[str, _text("NAME", "minmax, percentile, kl or mse.")] = "mse",
-    percentile: Annotated[float, _text("P", "For that method.")] = 99.99,
+    method: Annotated[str, option("NAME", "minmax, percentile, kl or mse.")] = "mse",
+    percentile: Annotated[float, option("P", "For that method.")] = 99.99,
     global_scale: Annotated[
-        float | None, _text("X", "Take every activation to be within X of 0, without samples.")
+        float | None, option("X", "Take every activation to be within X of 0, without samples.")
     ] = None,
-    table: Annotated[Path | None, _text("FILE", "Take the ranges and the skips from it.")] = None,
-    save_table: Annotated[Path | None, _text("FILE", "Write the ranges and the skips.")] = None,
+    table: Annotated[Path | None, option("FILE", "Take the ranges and the skips from it.")] = None,
+    save_table: Annotated[Path | None, option("FILE", "Write the ranges and the skips.")] = None,
     skip: Annotated[
-        list[str] | None, _text("LAYER", "Keep it float: a symid, a pattern or a position.")
+        list[str] | None, option("LAYER", "Keep it float: a symid, a pattern or a position.")
     ] = None,
     goal: Annotated[
-        float | None, _text("COSINE", "Keep layers float until the outputs are this near.")
+        float | None, option("COSINE", "Keep layers float until the outputs are this near.")
     ] = None,
     compare: Annotated[
         bool, typer.Option("--report", help="Compare each layer with float, on the samples.")
     ] = False,
-    size: Annotated[str | None, _text("H,W", "Of pictures, if the model leaves it open.")] = None,
-    resize: Annotated[int | None, _text("N", "A picture's shorter side, before a crop.")] = None,
+    size: Annotated[str | None, option("H,W", "Of pictures, if the model leaves it open.")] = None,
+    resize: Annotated[int | None, option("N", "A picture's shorter side, before a crop.")] = None,
     scale: Annotated[
-        float | None, _text("X", "A picture is (pixel * scale - mean) / std. The default is 1/255.")
+        float | None,
+        option("X", "A picture is (pixel * scale - mean) / std. The default is 1/255."),
     ] = None,
-    mean: Annotated[str, _text("R,G,B", "One number, or one for each channel.")] = "0",
-    std: Annotated[str, _text("R,G,B", "Likewise.")] = "1",
+    mean: Annotated[str, option("R,G,B", "One number, or one for each channel.")] = "0",
+    std: Annotated[str, option("R,G,B", "Likewise.")] = "1",
     bgr: Annotated[bool, typer.Option("--bgr", help="Reverse a picture's channels.")] = False,
     shape: Shapes = None,
     function: Function = None,
@@ -119,11 +116,11 @@ def quantize(
     report.print()
 
 
-def _numbers(text: str, option: str, kind: type[int | float]) -> Sequence[Any]:
+def _numbers(text: str, name: str, kind: type[int | float]) -> Sequence[Any]:
     try:
         return tuple(map(kind, text.split(",")))
     except ValueError:
-        raise Error(f"{option} takes numbers with commas between them, not {text!r}") from None
+        raise Error(f"{name} takes numbers with commas between them, not {text!r}") from None
 
 
 def _write(q: QuantizedModule, output: Path | None, table: Path | None, report: Report) -> None:

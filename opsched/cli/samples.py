@@ -1,7 +1,6 @@
 """The inputs for timing and checking: from files, or else random."""
 
 from collections.abc import Mapping, Sequence
-from itertools import chain
 
 import numpy as np
 
@@ -34,18 +33,14 @@ def sample_inputs(model: Model, files: Sequence[str]) -> list[Array]:
 
 def sample_sizes(model: Model, files: Sequence[str]) -> dict[str, int]:
     """The symbolic sizes that `sample_inputs` would have. It makes no random arrays."""
-    from opsched.api.estimating import input_shapes
-    from opsched.dsl.sizes import value_of
+    from opsched.graph.call_sizes import input_shapes, sizes_of
 
     signature = model.module("--shape").signature(model.function)
     shapes = [array.shape for array in sample_inputs(model, files)] if files else _shapes(model)
     for argument, shape in zip(model.inputs, shapes, strict=True):
         if len(shape) != len(argument.shape):
             raise ShapeError(f"{shape} is no shape for {describe(argument)}")
-    values = dict(zip(signature.measured, chain(*shapes), strict=True))
-    for solution in signature.solutions:
-        values[solution.size] = value_of(solution.value, values)
-    sizes = {name: values[size] for name, size in signature.sizes.items()}
+    sizes = sizes_of(signature, shapes)
     for argument, *both in zip(model.inputs, shapes, input_shapes(signature, sizes), strict=True):
         if both[0] != both[1]:
             raise ShapeError(f"{describe(argument)} needs the shape {both[1]}, not {both[0]}")
@@ -100,12 +95,10 @@ def _with_formulas(model: Model, sizes: dict[str, int], given: Mapping[str, int]
     if model.mod is None:
         return sizes
     from opsched.dsl.sizes import value_of
+    from opsched.graph.call_sizes import by_variable, least_sizes
 
     signature = model.mod.signature(model.function)
-    values = {
-        size: given.get(name, int(min(max(1, size.low), size.high)))
-        for name, size in signature.sizes.items()
-    }
+    values = by_variable(signature, {**least_sizes(signature), **given})
     return {
         text: max(value_of(dim, values), 0)
         for tensor, argument in zip(signature.inputs, model.inputs, strict=True)

@@ -6,9 +6,9 @@ from typing import Annotated
 import typer
 
 from opsched.cli import search_options as shared
-from opsched.cli.options import MODEL, Json, Schedule, Shapes, Target, Threads
+from opsched.cli.options import MODEL, Json, Schedule, Shapes, Target, Threads, option
 from opsched.cli.output import Report
-from opsched.cli.search_options import Search, option
+from opsched.cli.search_options import Search
 from opsched.errors import Error
 
 

@@ -5,12 +5,7 @@ from dataclasses import dataclass, fields
 from pathlib import Path
 from typing import Annotated, Any, Self
 
-import typer
-
-
-def option(metavar: str, text: str, *names: str) -> Any:
-    return typer.Option(*names, metavar=metavar, help=text)
-
+from opsched.cli.options import option
 
 ArchConfig = Annotated[
     Path | None, option("FILE", "A .json or .toml file of the device's parameters.")

@@ -9,45 +9,42 @@ from typing import Annotated, Any
 
 import typer
 
-from opsched.cli.options import Function, Json, ModelFile, Schedule, Shapes, Target
+from opsched.cli.options import Function, Json, ModelFile, Schedule, Shapes, Target, option
 from opsched.cli.output import Report, check_destination
+from opsched.cli.search_options import Scheduler, Scheme
 from opsched.cli.waiting import waiting
 from opsched.errors import Error
 
 _FORM = "--vary array=8,16,32 --vary pes=1,2"
 
 
-def _option(metavar: str, text: str, *names: str) -> Any:
-    return typer.Option(*names, metavar=metavar, help=text)
-
-
 def sweep(
     model: ModelFile,
     target: Target = None,
     vary: Annotated[
-        list[str] | None, _option("NAME=A,B,...", "A parameter of the device, and its values.")
+        list[str] | None, option("NAME=A,B,...", "A parameter of the device, and its values.")
     ] = None,
     output: Annotated[
         list[Path] | None,
-        _option(
+        option(
             "FILE", "The table as .csv or .json, or the plot as .svg or .png.", "--output", "-o"
         ),
     ] = None,
-    page: Annotated[Path | None, _option("FILE.html", "Write a report.", "--report")] = None,
-    objectives: Annotated[str, _option("A,B,...", "The columns of the Pareto front.")] = (
+    page: Annotated[Path | None, option("FILE.html", "Write a report.", "--report")] = None,
+    objectives: Annotated[str, option("A,B,...", "The columns of the Pareto front.")] = (
         "cycles,multipliers,on_chip_bytes"
     ),
     samples: Annotated[
-        list[Path] | None, _option("PATH", "To quantize a float model. The default is random.")
+        list[Path] | None, option("PATH", "To quantize a float model. The default is random.")
     ] = None,
-    scheme: Annotated[str | None, _option("NAME", "As for `quantize`, or none.")] = None,
+    scheme: Scheme = None,
     workers: Annotated[
-        int | None, _option("N", "Points at a time. The default is every CPU.")
+        int | None, option("N", "Points at a time. The default is every CPU.")
     ] = None,
-    scheduler: Annotated[str | None, _option("ADDRESS", "Run on this Dask cluster.")] = None,
-    timeout: Annotated[float | None, _option("S", "The most for one point.")] = None,
+    scheduler: Scheduler = None,
+    timeout: Annotated[float | None, option("S", "The most for one point.")] = None,
     store: Annotated[
-        Path | None, _option("FILE", "Where finished points are kept. The default is the cache.")
+        Path | None, option("FILE", "Where finished points are kept. The default is the cache.")
     ] = None,
     resume: Annotated[bool, typer.Option(help="Take finished points from the store.")] = True,
     schedule: Schedule = None,

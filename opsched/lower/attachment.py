@@ -25,8 +25,8 @@ from opsched.lower.sliding import slide
 from opsched.schedule.refusal import handle, refused, variable
 from opsched.schedule.stage import Site, Stage
 from opsched.schedule.state import Schedule
-from opsched.vdevice.device import Memory
 from opsched.vdevice.instruction import DRAM
+from opsched.vdevice.vpe import Memory
 
 
 @dataclass(frozen=True, slots=True, eq=False)

@@ -10,7 +10,7 @@ from opsched.lower import ir
 from opsched.lower.arena import Claim, pack
 from opsched.lower.ir import REGISTER, Allocate, Body, Buffer, Call, For, Kernel
 from opsched.schedule.refusal import refused
-from opsched.vdevice.device import Memory
+from opsched.vdevice.vpe import Memory
 
 _MOST_ON_STACK, _STACK_BUDGET = 8 << 10, 64 << 10
 

@@ -1,16 +1,15 @@
 """A job of one instruction, with no model around it."""
 
 import random
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 
 from opsched import vdevice
 from opsched.dsl import dtypes
-from opsched.dsl.expr import Apply, Checked, loads_in, walk
+from opsched.dsl.expr import Apply, Checked, loads_in
 from opsched.dsl.index import Var
-from opsched.dsl.node import Expr
 from opsched.errors import ShapeError, UnsupportedError
 from opsched.rtl.calls import Call
 from opsched.rtl.commands import Encoder
@@ -59,14 +58,10 @@ def instruction(
     return _job(Encoder(device, [record]), files, case, variant, given, rng)
 
 
-def _parts(record: Instruction) -> Iterator[Expr]:
-    return walk(*(value for _, meaning in record.stages for value in meaning.values))
-
-
 def _float_immediates(record: Instruction, rng: np.random.Generator) -> dict[Var, int]:
     """Random bits would make them so small or large that every result is the same."""
     found: dict[Var, int] = {}
-    for part in _parts(record):
+    for part in record.nodes():
         if isinstance(part, Apply) and part.op == "bitcast" and not loads_in(part):
             dtype = dtypes.to_numpy(part.dtype)
             number = np.array(2 ** rng.uniform(-4, 0), dtype).view(f"u{dtype.itemsize}").item()
@@ -112,7 +107,7 @@ def _job(
         return contents[memory][start - base : stop - base]
 
     # An operand that indexes another must stay inside it.
-    positions = (part.position for part in _parts(record) if isinstance(part, Checked))
+    positions = (part.position for part in record.nodes() if isinstance(part, Checked))
     steering = {load.source for load in loads_in(*positions)}
     shortest = min((n for f in variant.footprints for n in f.shape), default=1)
     for n, (operand, footprint) in enumerate(zip(record.operands, variant.footprints, strict=True)):

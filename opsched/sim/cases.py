@@ -7,8 +7,7 @@ from dataclasses import dataclass
 from functools import cache, partial
 
 from opsched.dsl import dtypes
-from opsched.dsl.conditions import implied
-from opsched.dsl.index import Derived, Var, product, total
+from opsched.dsl.index import Var, product, total
 from opsched.dsl.interpreter import Interpreter
 from opsched.dsl.points import Points
 from opsched.sim.footprint import Footprint
@@ -274,11 +273,7 @@ def _length(grid: range) -> int:
 
 def _grid(var: Var, instruction: Instruction) -> range:
     """A parameter's values, without those that a required multiple rules out."""
-    step = 1
-    for claim in (claim for condition in instruction.requires for claim in implied(condition)):
-        match -claim:
-            case Derived("mod", (x, d)) if x is var and d.is_constant:
-                step = math.lcm(step, d.offset)
+    step = instruction.multiples.get(var, 1)
     low = int(var.low) if math.isfinite(var.low) else -_UNBOUNDED
     high = int(var.high) if math.isfinite(var.high) else _UNBOUNDED
     return range(_rounded(low, step), high + 1, step)

@@ -9,10 +9,12 @@ from typing import Any
 import numpy as np
 
 from opsched.dsl.tensor import Constant, Tensor
-from opsched.graph.fingerprint import describe, describe_schedule
+from opsched.graph.fingerprint import Description, describe, describe_schedule
 from opsched.graph.function import Function
 from opsched.lower.plan import ExternCall
 from opsched.runtime.cache import fingerprint
+from opsched.schedule.state import Schedule
+from opsched.schedule.vpes import direction_of, vpes_of
 from opsched.tune import pickling
 from opsched.vdevice import Driver, VDevice, storage
 
@@ -36,8 +38,17 @@ def _code(function: Callable[..., Any]) -> object:
     return pickling.dumps(function), linecache.getlines(code.co_filename) if code else []
 
 
+def block_digest(block: Schedule) -> str:
+    """Of its definitions, its steps and its place, whatever its names and its weights."""
+    return _placed(block, describe_schedule(block))
+
+
+def _placed(block: Schedule, description: Description) -> str:
+    return fingerprint(description.digest, vpes_of(block), direction_of(block), block.is_on_host)
+
+
 def function_digest(function: Function) -> str:
-    """Of its op-blocks with their steps, of how they are joined, and of its weights."""
+    """Of its op-blocks with their names, and of how they are joined."""
     signature = function.signature
     parts: list[object] = []
     tensors: list[Tensor] = [*signature.inputs, *signature.outputs]
@@ -47,11 +58,16 @@ def function_digest(function: Function) -> str:
             tensors += [*block.inputs, *block.op.outputs]
         else:
             description = describe_schedule(block)
-            parts += [description.digest, ascii(description.names)]
+            parts += [_placed(block, description), ascii(description.names)]
             tensors += description.tensors
     numbers = {tensor: n for n, tensor in enumerate(dict.fromkeys(tensors))}
-    weights = (tensor.op.array for tensor in numbers if isinstance(tensor.op, Constant))
-    return fingerprint(parts, [numbers[tensor] for tensor in tensors], arrays_digest(weights))
+    return fingerprint(parts, [numbers[tensor] for tensor in tensors])
+
+
+def weights_digest(function: Function) -> str:
+    read = (tensor for block in function.blocks for tensor in block.inputs)
+    ops = dict.fromkeys(tensor.op for tensor in (*read, *function.signature.outputs))
+    return arrays_digest(op.array for op in ops if isinstance(op, Constant))
 
 
 def arrays_digest(arrays: Iterable[Any]) -> str:

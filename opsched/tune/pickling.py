@@ -12,6 +12,7 @@ from typing import Any
 
 import cloudpickle
 
+from opsched.collector import rare_collection
 from opsched.dsl.index import Var, in_order
 from opsched.dsl.node import Expr
 from opsched.dsl.tensor import Operation, Tensor
@@ -19,6 +20,7 @@ from opsched.graph.implementations import IMPLEMENTED
 from opsched.vdevice.storage import construct, expression_node
 
 
+@rare_collection()
 def dumps(value: object) -> bytes:
     survey = _Pickler()
     survey.dump((value,))
@@ -32,6 +34,7 @@ def dumps(value: object) -> bytes:
     return ordered.file.getvalue()
 
 
+@rare_collection()
 def loads(data: bytes) -> Any:
     return pickle.loads(data)[-1]
 

@@ -1,12 +1,13 @@
 """Machines as records: memories, units, instructions and vPEs."""
 
 from opsched.vdevice.applying import apply
-from opsched.vdevice.device import VPE, HostCosts, Memory, Processor, Unit, VDevice
+from opsched.vdevice.device import Processor, VDevice
 from opsched.vdevice.encoding import CCall, Driver, Fence, Field, Poll, Word, Write
 from opsched.vdevice.instruction import DRAM, Instruction, Operand
 from opsched.vdevice.interconnect import Interconnect
 from opsched.vdevice.registry import get, names, register, resolve
 from opsched.vdevice.tokens import Bit, Queue
+from opsched.vdevice.vpe import VPE, HostCosts, Memory, Unit
 
 __all__ = [
     "DRAM",

@@ -9,7 +9,7 @@ import numpy as np
 
 from opsched.dsl import index as ix
 from opsched.dsl.define import tensors_from, to_index
-from opsched.dsl.expr import Apply, Array, Load, walk
+from opsched.dsl.expr import Apply, Array, Load
 from opsched.dsl.index import ONE, ZERO, Axis, Index, Var
 from opsched.dsl.node import Expr
 from opsched.dsl.printing import show_shape
@@ -70,10 +70,9 @@ def _broadcast(shapes: list[tuple[Index, ...]]) -> tuple[Index, ...]:
 
 def _is_float(instruction: Instruction, parameter: Var) -> bool:
     """Whether the meaning takes a parameter for the bits of a float32."""
-    parts = walk(*(part for _, meaning in instruction.stages for part in meaning.expressions))
     return any(
         (part.op, part.dtype) == ("bitcast", "float32") and part.vars == {parameter}
-        for part in parts
+        for part in instruction.nodes()
         if isinstance(part, Apply)
     )
 

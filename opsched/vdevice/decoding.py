@@ -5,7 +5,6 @@ from dataclasses import dataclass
 from itertools import combinations
 
 from opsched.dsl import index as ix
-from opsched.dsl.conditions import implied
 from opsched.dsl.facts import Facts
 from opsched.dsl.index import Derived, Index, Var, as_index, atoms_of, substitute_index
 from opsched.dsl.sizes import solve
@@ -167,8 +166,7 @@ def _tighter_bounds(
     span: Index, instruction: Instruction, bounded: Mapping[Var, Index]
 ) -> tuple[float, float]:
     """With the prover and what the instruction requires, which may bound a product of sizes."""
-    claims = (claim for condition in instruction.requires for claim in implied(condition))
-    facts = Facts().assume(*(substitute_index(claim, bounded) for claim in claims))
+    facts = Facts().assume(*(substitute_index(claim, bounded) for claim in instruction.claims))
     return facts.least(span), facts.most(span)
 
 
@@ -226,13 +224,10 @@ def _with_wholes(equations: Sequence[tuple[Index, Index]]) -> list[tuple[Index, 
 
 def _multiples(instruction: Instruction) -> dict[Var, Index]:
     """Each parameter that is required to be a multiple, so that a field may hold its quotient."""
-    multiples: dict[Var, Index] = {}
-    for claim in (claim for condition in instruction.requires for claim in implied(condition)):
-        match -claim:
-            case Derived("mod", (Var() as var, d)) if d.is_constant:
-                low, high = -ix.floor_bound(-var.low, d.offset), ix.floor_bound(var.high, d.offset)
-                multiples[var] = Var(var.name, low, high) * d
-    return multiples
+    return {
+        var: Var(var.name, -ix.floor_bound(-var.low, step), ix.floor_bound(var.high, step)) * step
+        for var, step in instruction.multiples.items()
+    }
 
 
 def _bounded_addresses(

@@ -4,16 +4,17 @@ from __future__ import annotations
 
 import inspect
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import KW_ONLY, dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
+from opsched.dsl.conditions import implied
 from opsched.dsl.define import to_index
 from opsched.dsl.dtypes import byte_size
-from opsched.dsl.expr import Load, loads_in
+from opsched.dsl.expr import Load, loads_in, walk
 from opsched.dsl.facts import Facts
-from opsched.dsl.index import Index, Size, Var, as_index, dense_strides, in_order, total
+from opsched.dsl.index import Derived, Index, Size, Var, as_index, dense_strides, in_order, total
 from opsched.dsl.index_map import IndexMap
 from opsched.dsl.node import Expr
 from opsched.dsl.tensor import Compute, Definition, Tensor
@@ -284,6 +285,25 @@ class Instruction:
     def stages(self) -> tuple[Stage, ...]:
         """The meaning: the tensors and the definition of each result and each reduction."""
         return stages_of([o.tensor for o in self.results], [o.tensor for o in self.sources])
+
+    def nodes(self) -> Iterator[Expr]:
+        """Each subexpression of the meaning."""
+        return walk(*(part for _, meaning in self.stages for part in meaning.expressions))
+
+    @property
+    def claims(self) -> list[Index]:
+        """What `requires` shows to be at least 0."""
+        return [claim for condition in self.requires for claim in implied(condition)]
+
+    @property
+    def multiples(self) -> dict[Var, int]:
+        """The parameters that `requires` makes multiples of a number."""
+        found: dict[Var, int] = {}
+        for claim in self.claims:
+            match -claim:
+                case Derived("mod", (Var() as var, divisor)) if divisor.is_constant:
+                    found[var] = math.lcm(found.get(var, 1), divisor.offset)
+        return found
 
     @cached_property
     def is_operator(self) -> bool:

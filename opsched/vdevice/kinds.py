@@ -3,7 +3,8 @@
 from dataclasses import dataclass, fields
 from functools import lru_cache
 
-from opsched.vdevice.device import VPE, VDevice
+from opsched.vdevice.device import VDevice
+from opsched.vdevice.vpe import VPE
 
 
 @dataclass(frozen=True, slots=True, eq=False, kw_only=True, repr=False)

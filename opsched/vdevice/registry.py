@@ -52,6 +52,11 @@ def names() -> list[str]:
     return sorted({*_registered, *_presets(), *loading.plugins()})
 
 
+def is_name(name: str) -> bool:
+    """Whether `names` has it. It is quicker, unless it must look for a plug-in."""
+    return name in _registered or name in _presets() or name in loading.plugins()
+
+
 def installed() -> set[str]:
     """The names that mean the same in every process: not those given to `register`."""
     return {*_presets(), *loading.plugins()} - _registered.keys()

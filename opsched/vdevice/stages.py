@@ -2,9 +2,8 @@
 
 from collections.abc import Iterable, Sequence
 
-from opsched.dsl.expr import Array, Node
+from opsched.dsl.expr import Array, walk
 from opsched.dsl.inline import inline
-from opsched.dsl.node import Expr
 from opsched.dsl.tensor import Compute, Definition, Tensor, operations_of
 
 Stage = tuple[tuple[Tensor, ...], Definition]
@@ -21,18 +20,8 @@ def stages_of(results: Sequence[Tensor], inputs: Iterable[Tensor]) -> tuple[Stag
         if isinstance(op, Compute):
             definition = inline(op.definition, written)
             stored = definition.combiner is not None or not set(results).isdisjoint(op.outputs)
-            if stored or _size(definition) > _LARGEST_INLINED:
+            if stored or len([*walk(*definition.expressions)]) > _LARGEST_INLINED:
                 stages.append((op.outputs, definition))
             else:
                 written.update(dict.fromkeys(op.outputs, definition))
     return tuple(stages)
-
-
-def _size(definition: Definition) -> int:
-    seen: set[Expr] = set()
-    pending = list(definition.expressions)
-    while pending:
-        if (expr := pending.pop()) not in seen:
-            seen.add(expr)
-            pending += expr.children if isinstance(expr, Node) else ()
-    return len(seen)

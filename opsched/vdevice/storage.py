@@ -28,11 +28,12 @@ from opsched.dsl.tensor import (
     Tensor,
 )
 from opsched.errors import Error, UnsupportedError
-from opsched.vdevice.device import VPE, HostCosts, Memory, Processor, Unit, VDevice
+from opsched.vdevice.device import Processor, VDevice
 from opsched.vdevice.encoding import CCall, Driver, Fence, Field, Poll, Word, Write
 from opsched.vdevice.instruction import Instruction, Operand
 from opsched.vdevice.interconnect import Interconnect
 from opsched.vdevice.tokens import Bit, Queue
+from opsched.vdevice.vpe import VPE, HostCosts, Memory, Unit
 
 VERSION = 1
 """Changes with the constructors below, and with the fields of the records among them."""

@@ -114,7 +114,7 @@ class Drawing:
         return file.getvalue()
 
 
-class Picture:
+class Chart:
     """A drawing that shows itself in a notebook, and can be saved."""
 
     drawing: Drawing

@@ -6,13 +6,13 @@ from itertools import cycle
 
 from opsched.errors import UnsupportedError
 from opsched.sim.accounts import BlockCost
-from opsched.viz.drawing import COLOURS, Box, Drawing, Line, Picture, Text, text_width
+from opsched.viz.drawing import COLOURS, Box, Chart, Drawing, Line, Text, text_width
 
 _LEFT, _TOP, _WIDTH, _HEIGHT, _LINE = 70, 52, 720, 380, 20
 _LONGEST_NAME = 28
 
 
-class Roofline(Picture):
+class Roofline(Chart):
     """The roofs are `peak` multiply-adds and `bandwidth` bytes a cycle."""
 
     def __init__(

@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from itertools import pairwise
 
-from opsched.viz.drawing import COLOURS, Box, Drawing, Line, Picture, Text, text_width
+from opsched.viz.drawing import COLOURS, Box, Chart, Drawing, Line, Text, text_width
 
 _LEFT, _TOP, _WIDTH, _HEIGHT, _LINE = 70, 52, 720, 340, 18
 _FRONT, _OTHER, _GRID, _FAINT = COLOURS[0], "#9aa5b1", "#e4e7eb", "#555555"
@@ -53,7 +53,7 @@ class _Axis:
         return [tick for tick in ticks if 0 <= self.share(tick) <= 1]
 
 
-class Scatter(Picture):
+class Scatter(Chart):
     """The dots of the front are numbered from the left, and named below.
 
     Without `numbered`, every dot that has a label has it beside it. `legend` names the front.

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from opsched.errors import Error
 from opsched.sim.accounts import BlockCost
 from opsched.sim.lanes import HOST_LABELS, Lane
-from opsched.viz.drawing import COLOURS, Box, Drawing, Picture, Text, text_width
+from opsched.viz.drawing import COLOURS, Box, Chart, Drawing, Text, text_width
 
 _PLOT_WIDTH, _LANE_HEIGHT, _LANE_PITCH, _TOP, _MARGIN, _LINE = 800, 28, 36, 52, 14, 20
 _MOST_SPANS = 300
@@ -22,7 +22,7 @@ _STRIP_PITCH, _STRIP_COLOURS = 24, ("#dde6f2", "#bccde3")
 _HOST_COLOURS = ("#9aa5b1", "#e3c9a8", "#3e4c59")
 
 
-class Timeline(Picture):
+class Timeline(Chart):
     """Cycles from `start` to `stop`. It draws itself in a notebook."""
 
     def __init__(

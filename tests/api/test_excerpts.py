@@ -7,7 +7,7 @@ from numpy.testing import assert_array_equal
 
 import opsched
 from opsched import dsl
-from opsched.cli import quantized
+from opsched.cli.demo import quantized
 
 
 @pytest.mark.slow
@@ -33,3 +33,13 @@ def test_sizes_that_its_inputs_do_not_tell(tmp_path):
     assert np.load(tmp_path / "expected_0.npy").tolist() == exe([1, 5, 9]).tolist() == [7, 35, 63]
     with pytest.raises(opsched.ShapeError, match="0 of pairs is 2, and this op-block is for 3"):
         exe([1, 5])
+
+
+@pytest.mark.slow
+def test_a_block_may_be_exported_without_winograd(tmp_path):
+    x, rng = dsl.placeholder((1, 64, 16, 16), name="x"), np.random.default_rng(0)
+    w = dsl.constant(rng.standard_normal((64, 64, 3, 3), np.float32), name="w")
+    mod = opsched.Module([x], [opsched.ops.conv2d(x, w, padding=1, name="y")])
+    assert "y.products" in mod.get_op_schedule("main", "y").lower()
+    exe = mod.export_block(tmp_path, "y", np.ones(x.shape, np.float32), winograd=False)
+    assert "products" not in exe.source

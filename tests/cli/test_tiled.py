@@ -6,8 +6,8 @@ from accelerated import integers
 
 import opsched
 from opsched import dsl
-from opsched.cli.quantized import Layer, convolution, expected, random_layer
-from opsched.cli.tiled import schedule_tiled
+from opsched.cli.demo.quantized import Layer, convolution, expected, random_layer
+from opsched.cli.demo.tiled import schedule_tiled
 
 
 def on_rocc8(pixels, layer):

@@ -5,7 +5,7 @@ import shutil
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
-from stored import SAMPLES, A, B, layers, product
+from stored import SAMPLES, A, B, layers, on_device, product
 
 import opsched
 from opsched import dsl, vdevice
@@ -62,6 +62,14 @@ def test_a_tuning_store(tmp_path):
     tuned = product("other").tuned(store)
     assert tuned.script() == by_hand.script() != ""
     assert not product().retarget(vdevice.get("rocc8", dram_latency=99)).tuned(store).script()
+
+
+@pytest.mark.slow
+def test_a_sweeps_store_opens_and_another_installations_points_run_again(tmp_path):
+    store, mod = shutil.copy(SAMPLES / "sweep.store", tmp_path), on_device()
+    for resumed in (0, 1):
+        swept = opsched.sweep(mod, "rocc8", {"dram_latency": 30}, store=store, workers=1)
+        assert (swept.resumed, swept.rows[0]["cycles"]) == (resumed, mod.estimate().cycles)
 
 
 @pytest.mark.parametrize("name", ["device.toml", "device.json"])

@@ -45,6 +45,10 @@ def store(path):
         record_point(file, product().get_op_schedule("main", "c"), point)
 
 
+def sweep_store(path):
+    opsched.sweep(on_device(), "rocc8", {"dram_latency": 30}, store=path, workers=1)
+
+
 def debug_record(path):
     with tempfile.TemporaryDirectory() as folder:
         on_device().compile().export(folder)
@@ -63,6 +67,7 @@ WRITERS = {
     "device.cmds": lambda path: on_device().compile().save_stream(path),
     "table.toml": table,
     "tuning.store": store,
+    "sweep.store": sweep_store,
     "record": debug_record,
     "words.hex": lambda path: opsched.rtl.write_hex(path, np.int16([1, -2, 300, 4]), 32),
 }

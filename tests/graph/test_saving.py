@@ -28,6 +28,18 @@ def test_a_quantized_module_keeps_its_graph_and_its_target(tmp_path):
         exe(np.zeros((5, 3, 12, 12), "float32"))
 
 
+def test_a_target_that_its_name_does_not_give_is_asked_for(tmp_path):
+    x = dsl.placeholder((4,), name="x")
+    on = lambda target: opsched.Module([x], [ops.negative(x)], target=target)
+    small = vdevice.get("cpu", caches=(1024, 4096))
+    assert reloaded(on(small), tmp_path).target.processor.caches == (1024, 4096)
+    stock = vdevice.get("virtual")
+    for own in (replace(stock, vpes=stock.vpes * 2), replace(stock, primitives={"mine": print})):
+        with pytest.raises(opsched.Error, match=r"'virtual \(changed\)'"):
+            reloaded(on(own), tmp_path)
+        assert reloaded(on(own), tmp_path, target=own).target is own
+
+
 def test_a_targets_own_operators_are_saved_as_definitions(tmp_path):
     q = opsched.quantize(attention(dsl.var("n", max=64)), target="fpga-vit")
     assert reloaded(q, tmp_path).graph() == q.graph()

@@ -8,7 +8,7 @@ from cim import INPUTS, WIDTHS, Perceptron, random_values, run, weight_writes
 
 import opsched
 from opsched import dsl, vdevice
-from opsched.api.checking import check_device
+from opsched.sim.checking import check_device
 
 
 @pytest.fixture(scope="module", params=["int8", "float16"])

@@ -13,8 +13,8 @@ from streams import executable, random_bytes, random_stream
 
 import opsched
 from opsched import dsl, rtl, vdevice
-from opsched.cli.quantized import convolution, expected, random_layer
-from opsched.cli.tiled import schedule_tiled
+from opsched.cli.demo.quantized import convolution, expected, random_layer
+from opsched.cli.demo.tiled import schedule_tiled
 
 pytestmark = pytest.mark.slow
 

@@ -1,18 +1,16 @@
 """Writes the Python that rebuilds a search's winner, and the definitions that it starts from."""
 
-from contextlib import suppress
 from pathlib import Path
 
 from opsched import vdevice
 from opsched.api.module import Module
-from opsched.errors import Error
-from opsched.graph.fingerprint import describe
+from opsched.graph.named_devices import is_given_by_name, plain_parameters
 from opsched.lower.plan import ExternCall
 from opsched.runtime.atomic import write_atomically
 from opsched.schedule.refusal import quoted, variable
 from opsched.tune import pickling
 from opsched.tune.search.results import Optimization
-from opsched.vdevice.registry import installed
+from opsched.vdevice.registry import changed_parameters, installed
 
 Workload = tuple[str, dict[str, int]]
 """The name and the sizes of a built-in one."""
@@ -56,17 +54,11 @@ def write_script(result: Optimization, path: Path, workload: Workload | None = N
 
 def _by_name(device: vdevice.VDevice) -> str | None:
     """The call that gives this device in any process, if there is one."""
-    if device.name not in installed():
+    changed = plain_parameters(changed_parameters(device))
+    if device.name not in installed() or not is_given_by_name(device, changed):
         return None
-    with suppress(Error):
-        defaults = vdevice.get(device.name).parameters
-        changed = {k: v for k, v in device.parameters.items() if defaults.get(k) != v}
-        spelled = all(isinstance(value, int | float | str | None) for value in changed.values())
-        same = vdevice.get(device.name, **changed)
-        if spelled and (same is device or describe(same).digest == describe(device).digest):
-            given = "".join(f", {name}={value!r}" for name, value in changed.items())
-            return f"opsched.vdevice.get({quoted(device.name)}{given})"
-    return None
+    given = "".join(f", {name}={value!r}" for name, value in changed.items())
+    return f"opsched.vdevice.get({quoted(device.name)}{given})"
 
 
 def _own_instructions(module: Module) -> dict[str, vdevice.Instruction]:

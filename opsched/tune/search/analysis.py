@@ -6,10 +6,10 @@ from typing import Any
 
 from opsched.auto.choices import LEVELS, Choice
 from opsched.graph.blocks import describe_block
+from opsched.graph.call_sizes import by_variable
 from opsched.runtime.tables import table
 from opsched.tune.search.costs import Costs
 from opsched.tune.search.kinds import Kind
-from opsched.tune.search.sizes import by_variable
 from opsched.tune.search.work import least_bytes
 
 

@@ -12,7 +12,6 @@ import numpy as np
 from opsched.api.estimating import estimate
 from opsched.api.executable import Executable
 from opsched.api.module import Module
-from opsched.api.samples import random_array
 from opsched.api.strategies import STRATEGY, Point, Strategy, move_to
 from opsched.auto.choices import Choice
 from opsched.dsl import dtypes
@@ -21,18 +20,20 @@ from opsched.dsl.node import Expr
 from opsched.dsl.reference import evaluate_from
 from opsched.dsl.sizes import value_of
 from opsched.dsl.tensor import Constant, Tensor
+from opsched.graph.call_sizes import Sizes, by_variable
 from opsched.graph.excerpt import excerpt
 from opsched.graph.function import Function
 from opsched.graph.passes import IMPORTED
 from opsched.graph.program import build_program
 from opsched.runtime.buffers import Array, Shape
+from opsched.runtime.samples import random_array
 from opsched.runtime.tolerances import differing
 from opsched.schedule.state import Schedule
 from opsched.sim.accounts import HOST_WORK
 from opsched.tune.search import peaks
 from opsched.tune.search.costs import Costs, Measured
 from opsched.tune.search.objectives import has_energy_model
-from opsched.tune.search.sizes import Sizes, by_variable, checked_sizes
+from opsched.tune.search.sizes import checked_sizes
 from opsched.tune.search.work import least_bytes, operations, ports
 
 _Kept = TypeVar("_Kept")

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from opsched.tune.pareto import front
 from opsched.tune.search.costs import Costs
-from opsched.tune.search.objectives import Objectives, as_vector
+from opsched.tune.search.objectives import Objectives, as_vector, shares_of
 from opsched.tune.search.space import Key
 
 _Sums = NDArray[np.float64]
@@ -48,7 +48,6 @@ def combine(menus: Sequence[Menu], whole: Costs, objectives: Objectives) -> list
     for own in rows:
         start = _joined(start, own[:1])
     columns = [*objectives.places, *range(3, 3 + len(names) * (2 in objectives.places))]
-    weights = objectives.vector / np.maximum(as_vector(whole), 1e-30)
     first, picks = np.array(_row(whole, 1, names)), [tuple[int, ...]()]
     so_far = sums
     for own in rows:
@@ -56,8 +55,9 @@ def combine(menus: Sequence[Menu], whole: Costs, objectives: Objectives) -> list
         able = _distinct_front(own[:, columns])
         sums, picks = _joined(sums, own[able]), [(*pick, n) for pick in picks for n in able]
         kept = _distinct_front(sums[:, columns])
-        scores = _vectors(_as_whole(sums, start, first)) @ weights
-        scores[objectives.loss(_vectors(sums) / _vectors(so_far).clip(1e-30)) > 0] = np.inf
+        shares = shares_of(_vectors(_as_whole(sums, start, first)), as_vector(whole))
+        scores = shares @ objectives.vector
+        scores[objectives.loss(shares_of(_vectors(sums), _vectors(so_far))) > 0] = np.inf
         kept = _thinned(kept, sums[:, columns] / start[:, columns].clip(1), scores, _CARRIED, 0)
         sums, picks = sums[kept], [picks[n] for n in kept]
     wholes, keys = _as_whole(sums, start, first), [list(menu.costs) for menu in menus]
@@ -81,7 +81,7 @@ def best_first(
 
 def _spread(vectors: NDArray[np.float64], start: Costs, objectives: Objectives) -> list[int]:
     """Some from all parts of the front, with the best score first."""
-    shares = vectors / as_vector(start).clip(1e-30)
+    shares = shares_of(vectors, as_vector(start))
     own, scores = shares[:, objectives.places], shares @ objectives.vector
     scores[objectives.loss(shares) > 0] = np.inf
     return _thinned(_distinct_front(own), own, scores, _FRONT, _LEAST_GAP)

@@ -1,6 +1,7 @@
 """Running jobs on an executor's workers, and keeping their results in the store."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from functools import partial
 from typing import Any, TypeVar
 
 import msgspec
@@ -71,16 +72,11 @@ class Evaluator:
         ]
         results = [self._stored(task.__name__, key, form) for key in keys]
         missing = [n for n, result in enumerate(results) if result is None]
-        items, timed = [jobs[n][1] for n in missing], self._timed and form is Measured
-        done = len(jobs) - len(missing)
-        tick(done, len(jobs))
-        if timed and len(items) > 1 and self._executor.workers > 2:
-            list(self._executor.run(build, self._shared, items, timeout=timeout, stop=stop))
-        ended = self._executor.run(
-            task, self._shared, items, timeout=timeout, timed=timed, stop=stop
-        )
-        for count, (position, result) in enumerate(ended, done + 1):
-            results[n := missing[position]] = result
+        tick(done := len(jobs) - len(missing), len(jobs))
+        timed = self._timed and form is Measured
+        ended = self._ended(task, {n: jobs[n][1] for n in missing}, timed, timeout, stop)
+        for count, (n, result) in enumerate(ended, done + 1):
+            results[n] = result
             # A start that fails may lack only a compiler, or memory.
             if (key := keys[n]) and (timeout or not isinstance(result, Failure)):
                 failed = isinstance(result, Failure)
@@ -88,6 +84,27 @@ class Evaluator:
                 self._store.put(task.__name__, key, entry)
             tick(count, len(jobs))
         return results
+
+    def _ended(
+        self,
+        task: Callable[[Bench, Job], _Result],
+        jobs: Mapping[int, Job],
+        timed: bool,
+        timeout: float | None,
+        stop: Callable[[], bool] | None,
+    ) -> Iterator[tuple[int, _Result | Failure]]:
+        """Timed jobs run one at a time, so many workers first build them side by side."""
+        run, left = partial(self._executor.run, timeout=timeout, stop=stop), dict(jobs)
+        if timed and len(jobs) > 1 and self._executor.workers > 2:
+            numbers = list(jobs)
+            for position, built in run(build, self._shared, jobs.values()):
+                # A build that shares the machine may be slow, and yet end in time alone.
+                if isinstance(built, Failure) and built.kind in ("refused", "error"):
+                    del left[numbers[position]]
+                    yield numbers[position], built
+        numbers = list(left)
+        for position, result in run(task, self._shared, left.values(), timed=timed):
+            yield numbers[position], result
 
     def measure(
         self, jobs: Sequence[tuple[str | None, Job]], **options: Any

@@ -5,16 +5,17 @@ from collections.abc import Iterator, Sequence
 
 from opsched.dsl.sizes import value_of
 from opsched.errors import ScheduleError
+from opsched.graph.call_sizes import by_variable
 from opsched.graph.sharing import block_name
 from opsched.runtime.cache import fingerprint
 from opsched.schedule.state import Schedule
+from opsched.tune.digests import block_digest
 from opsched.tune.executors import Failure
 from opsched.tune.search.bench import Job
 from opsched.tune.search.costs import Costs, Measured
-from opsched.tune.search.kinds import digest_of, function_key
-from opsched.tune.search.objectives import as_vector
+from opsched.tune.search.kinds import function_key
+from opsched.tune.search.objectives import as_vector, shares_of
 from opsched.tune.search.session import CAREFUL_SECONDS, Session
-from opsched.tune.search.sizes import by_variable
 
 _Pair = tuple[Schedule, Schedule]
 
@@ -27,9 +28,9 @@ _MERGING_SHARE = 8
 
 def choose_passes(session: Session, name: str, start: Measured, whole: Costs) -> None:
     """Turns each pass on or off in turn. `start` is the function's, and `whole` the module's."""
-    grouping, best = session.module._groupings[name], start.against(start)
-    if grouping.script() or any(handle.state.steps for handle in grouping.handles.values()):
+    if not session.module._groupings[name].is_untouched:
         return
+    best = start.against(start)
     for choice in session.module.choices(name).values():
         if len(session.trials) >= session.budget // 4:
             return
@@ -52,7 +53,7 @@ def choose_passes(session: Session, name: str, start: Measured, whole: Costs) ->
 
 def _gain(session: Session, before: Costs, after: Costs, whole: Costs, count: int = 1) -> float:
     """What a change in `count` places takes off the module's score. 0 unless it is clear."""
-    if session.objectives.loss(as_vector(after) / as_vector(before).clip(1e-30)):
+    if session.objectives.loss(shares_of(as_vector(after), as_vector(before))):
         return 0
     weights = session.objectives.vector * (count, count, 1) / as_vector(whole).clip(1e-30)
     old, new = (float(weights @ as_vector(costs)) for costs in (before, after))
@@ -110,7 +111,7 @@ def _pairs(session: Session, name: str) -> dict[str, list[_Pair]]:
             first.inputs.index(t) if t in first.inputs else -1 - (t in first.results)
             for t in second.inputs
         ]
-        digest = fingerprint(digest_of(first), digest_of(second), wiring)
+        digest = fingerprint(block_digest(first), block_digest(second), wiring)
         if all(first is not earlier for _, earlier in found.setdefault(digest, [])):
             found[digest].append((first, second))
             passed[digest] += sum(value_of(tensor.bytes, sizes) for tensor in first.results)

@@ -6,13 +6,12 @@ from dataclasses import dataclass
 from opsched.api.module import Module
 from opsched.api.schedule import OpSchedule
 from opsched.api.strategies import GIVEN, RULES, STRATEGY, Point, point_of, renamed
-from opsched.graph.fingerprint import describe_schedule
+from opsched.graph.call_sizes import Sizes
 from opsched.graph.sharing import block_name
+from opsched.lower.plan import ExternCall
 from opsched.runtime.cache import fingerprint
-from opsched.schedule.state import Schedule
-from opsched.schedule.vpes import vpes_of
+from opsched.tune.digests import block_digest, function_digest
 from opsched.tune.search.bench import BRIEF_SECONDS, Bench, Job
-from opsched.tune.search.sizes import Sizes
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -50,21 +49,18 @@ class Kind:
         return {block_name(b): renamed(point, self.stages, list(b.by_id)) for b in blocks}
 
 
-def digest_of(block: Schedule) -> str:
-    return fingerprint(describe_schedule(block).digest, vpes_of(block), block.is_on_host)
-
-
 def kinds_of(module: Module, sizes: Mapping[str, Sequence[Sizes]]) -> list[Kind]:
     """`sizes` has each function's."""
     found: dict[tuple[str, str], list[OpSchedule]] = {}
     for name, grouping in module._groupings.items():
         for handle in grouping.handles.values():
-            found.setdefault((name, digest_of(handle.state)), []).append(handle)
+            found.setdefault((name, block_digest(handle.state)), []).append(handle)
     return [Kind(name, handles, digest, sizes[name]) for (name, digest), handles in found.items()]
 
 
 def function_key(bench: Bench, name: str, *more: object) -> str | None:
     """For the store, of a whole function and its rival. An extern stage is code, and has none."""
-    blocks = [block for own in (bench.module, bench.rival) for block in own._function(name).blocks]
-    listed = [(digest_of(b), ascii(list(b.by_id))) for b in blocks if isinstance(b, Schedule)]
-    return fingerprint(listed, ascii(more)) if len(listed) == len(blocks) else None
+    functions = [own._function(name) for own in (bench.module, bench.rival)]
+    if any(isinstance(block, ExternCall) for own in functions for block in own.blocks):
+        return None
+    return fingerprint([*map(function_digest, functions)], ascii(more))

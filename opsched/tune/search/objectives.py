@@ -55,14 +55,16 @@ class Objectives:
 
     def score(self, costs: Costs, start: Costs) -> float:
         """1 at the start, and less for what is better."""
-        first = as_vector(start)
-        return float(
-            self.vector @ np.where(first > 0, as_vector(costs) / np.maximum(first, 1e-30), 1)
-        )
+        return float(shares_of(as_vector(costs), as_vector(start)) @ self.vector)
 
 
 def as_vector(costs: Costs) -> Vector:
     return np.array([costs.latency, costs.energy_pj or 0, costs.memory], np.float64)
+
+
+def shares_of(vectors: Vector, start: Vector) -> Vector:
+    """Each row over the start. As in `ratio`, a cost that starts at 0 can only grow from 1."""
+    return np.where(start > 0, vectors / start.clip(1e-30), 1 + vectors)
 
 
 def has_energy_model(device: VDevice) -> bool:
@@ -91,7 +93,8 @@ def checked_objectives(
     listed = [names] if isinstance(names, str) else list(names)
     for name in listed or [""]:
         if name not in OBJECTIVES:
-            raise Error(f"{name!r} is no objective\n  try: {', '.join(OBJECTIVES)}")
+            meant = [own for own in OBJECTIVES if own in str(name).lower()]
+            raise Error(f"{name!r} is no objective\n  try: {', '.join(meant or OBJECTIVES)}")
         if listed.count(name) > 1:
             raise Error(f"the objective {name} is named twice")
     if "energy" in listed and device is not None and not energy:

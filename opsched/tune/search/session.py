@@ -9,6 +9,7 @@ from opsched.api.module import Module
 from opsched.api.strategies import Point
 from opsched.auto.choices import Level
 from opsched.errors import Error
+from opsched.graph.call_sizes import Sizes
 from opsched.tune.executors import Failure
 from opsched.tune.search.analysis import Analysis
 from opsched.tune.search.bench import Job, check
@@ -16,7 +17,6 @@ from opsched.tune.search.costs import Costs, Measured
 from opsched.tune.search.evaluator import Evaluator
 from opsched.tune.search.objectives import Objectives
 from opsched.tune.search.results import MEASURED, WRONG, Progress, Trial
-from opsched.tune.search.sizes import Sizes
 
 Keyed = tuple[str | None, Job]
 

@@ -4,17 +4,16 @@ import math
 from collections.abc import Mapping, Sequence
 from numbers import Integral
 
-from opsched.dsl.index import Var
 from opsched.dsl.printing import show_shape
 from opsched.dsl.sizes import value_of
 from opsched.errors import ShapeError
+from opsched.graph.call_sizes import Sizes, by_variable, sizes_of
 from opsched.graph.function import Function
 from opsched.graph.naming import did_you_mean
 from opsched.lower.plan import Signature
 from opsched.runtime.buffers import Shape
 from opsched.tune.search.work import operations
 
-Sizes = dict[str, int]
 Wanted = Mapping[str, int | Sequence[int]]
 """For each size: a number, a tuple of its least and its greatest, or a list of numbers."""
 
@@ -49,7 +48,7 @@ def timed_sizes(
     """Smallest first. Those that are not `wanted` follow the `shapes` of sample inputs, if any."""
     signature = function.signature
     if shapes and wanted.keys().isdisjoint(signature.sizes):
-        found = _distinct([_solved(signature, own) for own in shapes])
+        found = _distinct([sizes_of(signature, own) for own in shapes])
         return _distinct([found[0], found[len(found) // 2], found[-1]])
     for top in _TOPS:
         lists = {
@@ -79,10 +78,6 @@ def checked_sizes(signature: Signature, timed: Sequence[Sizes]) -> list[Sizes]:
     return _distinct([*timed, *(own for row in beside if (own := _nudged(signature, row, set())))])
 
 
-def by_variable(signature: Signature, sizes: Sizes) -> dict[Var, int]:
-    return {var: sizes[name] for name, var in signature.sizes.items()}
-
-
 def _values(given: float | Sequence[float]) -> list[int]:
     if isinstance(given, tuple) and len(given) == 2:
         given = [*given, round(math.sqrt(given[0] * given[1]))]
@@ -94,7 +89,7 @@ def check_shapes(signature: Signature, shapes: Sequence[Shape]) -> None:
     fits = [len(shape) for shape in shapes] == [len(tensor.dims) for tensor in tensors]
     if (
         fits
-        and _nudged(signature, sizes := _solved(signature, shapes), set(signature.sizes))
+        and _nudged(signature, sizes := sizes_of(signature, shapes), set(signature.sizes))
         is not None
     ):
         values = by_variable(signature, sizes)
@@ -105,13 +100,6 @@ def check_shapes(signature: Signature, shapes: Sequence[Shape]) -> None:
         f"validation inputs have the shapes {', '.join(map(str, shapes))}, and {signature.name} "
         f"takes {wanted}"
     )
-
-
-def _solved(signature: Signature, shapes: Sequence[Shape]) -> Sizes:
-    values = dict(zip(signature.measured, (dim for shape in shapes for dim in shape), strict=True))
-    for solution in signature.solutions:
-        values[solution.size] = value_of(solution.value, values)
-    return {name: values[var] for name, var in signature.sizes.items()}
 
 
 def _nudged(signature: Signature, sizes: Sizes, exact: set[str]) -> Sizes | None:

@@ -13,7 +13,6 @@ from opsched.runtime.cache import fingerprint, own_sources
 from opsched.runtime.store import VERSION, Store
 from opsched.tune.digests import device_digest
 from opsched.tune.executors import Executor, Failure, open_executor
-from opsched.tune.packing import pack
 from opsched.tune.sweeps import rows
 from opsched.tune.sweeps.grid import Family, Grid, variants
 from opsched.tune.sweeps.measuring import Figures, Point, Work, measure
@@ -90,7 +89,7 @@ def _measured(
     """As they finish."""
     points = [Point(own, subject.arithmetic(own), subject.steps_for(own)) for own in devices]
     kinds = {point.arithmetic: point.device for point in points}
-    modules = {kind: pack(subject.module_for(own)) for kind, own in kinds.items()}
+    modules = {kind: subject.module_for(own) for kind, own in kinds.items()}
     work = executor.share(Work(modules, subject.function, subject.sizes, subject.spread))
     results = executor.run(measure, work, points, timeout=timeout)
     for _ in track("Simulating devices", points):

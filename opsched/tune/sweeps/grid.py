@@ -4,7 +4,6 @@ import itertools
 import math
 import os
 from collections.abc import Iterable, Mapping
-from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
@@ -12,11 +11,11 @@ import numpy as np
 
 from opsched import vdevice
 from opsched.errors import Error
-from opsched.tune.digests import device_digest
+from opsched.graph.named_devices import is_given_by_name
 from opsched.tune.executors import Failure
 from opsched.vdevice import VDevice
 from opsched.vdevice.loading import Factory
-from opsched.vdevice.registry import ParameterError, Target
+from opsched.vdevice.registry import ParameterError, Target, changed_parameters
 
 MOST_POINTS = 10_000
 
@@ -94,12 +93,8 @@ def _source(family: Family) -> tuple[str | os.PathLike[str] | Factory, dict[str,
     """What makes the devices, and the parameters that they share."""
     if not isinstance(family, VDevice):
         return family, {}
-    # Only a name is looked up, and it must give this very device.
-    with suppress(Error):
-        known = family.name in vdevice.names()
-        again = vdevice.get(family.name, **family.parameters) if known else None
-        if again is not None and device_digest(again) == device_digest(family):
-            return family.name, dict(family.parameters)
+    if is_given_by_name(family, changed := changed_parameters(family)):
+        return family.name, changed
     raise Error(
         f"cannot vary the device {family.name}, since the function that made it is not known\n"
         "  try: that function, or its file, in place of the device"

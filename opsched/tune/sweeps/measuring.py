@@ -10,7 +10,6 @@ from opsched.api.module import Module
 from opsched.api.trace import Estimate
 from opsched.dsl.facts import Facts
 from opsched.sim.peaks import at_largest
-from opsched.tune.packing import Packed
 from opsched.tune.sweeps.subject import is_product, products
 from opsched.vdevice import VDevice
 
@@ -33,7 +32,7 @@ class Figures(msgspec.Struct, frozen=True):
 class Work:
     """What all points share. `modules` has one for each arithmetic."""
 
-    modules: Mapping[str, Packed]
+    modules: Mapping[str, Module]
     function: str
     sizes: Mapping[str, int]
     spread: str | None
@@ -47,7 +46,7 @@ class Point:
 
 
 def measure(work: Work, point: Point) -> Figures:
-    module = work.modules[point.arithmetic].module.retarget(point.device)
+    module = work.modules[point.arithmetic].retarget(point.device)
     exec(compile(point.script, "steps", "exec"), {"mod": module})
     found = module.estimate(work.sizes, function=work.function, spread=work.spread)
     return Figures(

@@ -7,7 +7,6 @@ import math
 import os
 from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property
-from html import escape
 from pathlib import Path
 from typing import Any
 
@@ -19,6 +18,7 @@ from opsched.tune.sweeps.grid import Variant, spelled
 from opsched.tune.sweeps.report import report
 from opsched.tune.sweeps.rows import TITLES, Row, cell
 from opsched.vdevice import VDevice
+from opsched.viz.pages import render
 from opsched.viz.scatter import Dot, Scatter
 
 TABLES, PICTURES, PAGE = (".csv", ".json"), (".svg", ".png"), ".html"
@@ -170,14 +170,9 @@ class Sweep:
         return "\n".join([self.caption, table(titles, rest), *map(": ".join, self.reasons())])
 
     def _repr_html_(self) -> str:
-        titles, *lines = ([*map(escape, line)] for line in self.cells(self.rows))
-        head = "".join(f"<th>{text}</th>" for text in titles)
-        body = "".join(f"<tr><td>{'</td><td>'.join(line)}</td></tr>\n" for line in lines)
-        reasons = "".join(f"<li>{escape(at)}: {escape(why)}</li>" for at, why in self.reasons())
-        return (
-            f"<p>{escape(self.caption)}</p>\n<table><thead><tr>{head}</tr></thead>\n"
-            f"<tbody>{body}</tbody></table>\n" + f"<ul>{reasons}</ul>" * bool(reasons)
-        )
+        reasons = [[("points", "reason"), *own]] if (own := self.reasons()) else []
+        tables = [self.cells(self.rows), *reasons]
+        return render("display.html.j2", caption=self.caption, tables=tables)
 
 
 def _plain(value: object) -> object:

@@ -6,7 +6,6 @@ from typing import Any
 
 import numpy as np
 
-from opsched.api.estimating import input_shapes
 from opsched.api.module import Module
 from opsched.api.quantizing import quantize
 from opsched.auto.contractions import find_contraction
@@ -16,6 +15,7 @@ from opsched.dsl.facts import Facts
 from opsched.dsl.multiply_adds import multiply_adds
 from opsched.dsl.tensor import Definition
 from opsched.errors import Error, ShapeError, UnsupportedError
+from opsched.graph.call_sizes import input_shapes, least_sizes
 from opsched.graph.fingerprint import describe
 from opsched.graph.function import Function
 from opsched.graph.tasks.planning import check_way
@@ -27,7 +27,7 @@ from opsched.quant.schemes import SCHEMES
 from opsched.runtime.cache import fingerprint
 from opsched.schedule.stage import Stage
 from opsched.schedule.state import Schedule
-from opsched.tune.digests import arrays_digest, function_digest
+from opsched.tune.digests import arrays_digest, function_digest, weights_digest
 from opsched.vdevice import VDevice
 
 AS_IT_IS = "none"
@@ -72,9 +72,8 @@ class Subject:
         signature = module.signature(function)
         self._module, self._scheme = module, scheme
         self.function, self.spread = signature.name, spread
-        least = {name: int(min(max(1, s.low), s.high)) for name, s in signature.sizes.items()}
         given = {} if sizes is None else sizes
-        chosen = {**least, **given} if isinstance(given, Mapping) else given
+        chosen = {**least_sizes(signature), **given} if isinstance(given, Mapping) else given
         self._shapes = input_shapes(signature, chosen)
         self.sizes = {name: int(value) for name, value in chosen.items()}
         self._inputs = {signature.symids[tensor]: tensor for tensor in signature.inputs}
@@ -89,8 +88,9 @@ class Subject:
     @cached_property
     def digest(self) -> str:
         arrays = (array for sample in self._samples or () for array in sample.values())
-        options = self.sizes, self._scheme, self.spread, arrays_digest(arrays)
-        return fingerprint(function_digest(self._module._function(self.function)), options)
+        function = self._module._function(self.function)
+        model = function_digest(function), weights_digest(function), self._module._fuse
+        return fingerprint(model, self.sizes, self._scheme, self.spread, arrays_digest(arrays))
 
     def steps_for(self, device: VDevice) -> str:
         """A module's own steps hold on other sizes of the device that they were written for."""

@@ -48,6 +48,14 @@ def test_without_weights_nothing_is_given_up(seed):
     assert winner == min(safe, key=lambda costs: goals.score(costs, start))
 
 
+def test_a_cost_that_starts_at_nothing_counts_when_it_grows():
+    start, other = Costs(10, None, 0, {}, 1), Costs(9, None, 4096, {}, 1)
+    goals = checked_objectives(["latency", "memory"], [1, 1], None)
+    assert goals.score(other, start) > goals.score(start, start) == 1
+    menu = Menu(1, {(): start, (("n", 1),): other})
+    assert combine([menu], start, goals)[0].costs == start
+
+
 def test_the_front_has_what_nothing_beats():
     rng = random.Random(0)
     points = [tuple(rng.randrange(6) for _ in range(3)) for _ in range(40)]

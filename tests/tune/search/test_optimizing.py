@@ -95,6 +95,8 @@ def test_a_second_run_comes_from_the_store(tuned, monkeypatch):
     ("options", "message"),
     [
         ({"objectives": ["speed"]}, "'speed' is no objective"),
+        ({"objectives": ["latency", "energy_efficiency"]}, "no objective\n  try: energy$"),
+        ({"weights": {"memory_efficiency": 1}}, "no objective\n  try: memory$"),
         ({"objectives": []}, "is no objective"),
         ({"objectives": ["latency", "latency"]}, "named twice"),
         ({"objectives": ["energy"]}, "cpu has no energy model"),

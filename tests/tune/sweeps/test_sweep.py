@@ -202,6 +202,17 @@ def test_only_the_same_model_device_and_sizes_resume(tmp_path):
     assert resumed(device=lambda array: vdevice.get("rocc8", array=array, dram_latency=1)) == 0
 
 
+def test_points_are_not_shared_between_placements():
+    def digest(*place, **along):
+        mod = product(target=vdevice.get("rocc8", pes=4))
+        mod.get_op_schedule("main", "c").place(*place, **along)
+        return subject.Subject(mod, None, None, None, None, "tiles").digest
+
+    assert digest([0, 1]) == digest([0, 1])
+    others = digest([0, 1, 2]), digest([0, 1], along="rows"), digest([0, 1], along="channels")
+    assert len({digest([0, 1]), *others}) == 4
+
+
 @pytest.fixture(scope="module")
 def local():
     return opsched.sweep(product(), "rocc8", GRID, resume=False).rows

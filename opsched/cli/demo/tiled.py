@@ -5,7 +5,7 @@ from collections.abc import Callable
 from opsched import Module, dsl
 from opsched.api.schedule import OpSchedule
 from opsched.api.stage import OpStage
-from opsched.cli.quantized import TILE_COLUMNS, TILE_DEPTH, TILE_ROWS, Product
+from opsched.cli.demo.quantized import TILE_COLUMNS, TILE_DEPTH, TILE_ROWS, Product
 
 BLOCK = 8
 """The side of the square blocks that the GEMM unit multiplies."""

@@ -7,8 +7,8 @@ from pathlib import Path
 import numpy as np
 
 from opsched import Error, Module, dsl
-from opsched.cli.quantized import convolution, expected, random_layer
-from opsched.cli.tiled import floor_cycles, schedule_tiled
+from opsched.cli.demo.quantized import convolution, expected, random_layer
+from opsched.cli.demo.tiled import floor_cycles, schedule_tiled
 
 SIDE, CHANNELS, WINDOW = 56, 64, 3
 """The middle layer of ResNet-50's first bottleneck block."""

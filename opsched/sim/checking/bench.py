@@ -7,7 +7,6 @@ from functools import partial
 import numpy as np
 from numpy.typing import NDArray
 
-from opsched.dsl.conditions import implied
 from opsched.dsl.facts import Facts
 from opsched.dsl.index import Index, as_index
 from opsched.emit.device_model import device_model
@@ -97,7 +96,7 @@ class Bench:
         """The C of a call. A form that keeps an operand follows the one that it keeps it from."""
         slots = {var: f"opsched_values[{n}]" for n, var in enumerate(instruction.variables)}
         addresses = [f"(uint64_t){slots[operand.address]}" for operand in instruction.operands]
-        facts = Facts().assume(*(c for test in instruction.requires for c in implied(test)))
+        facts = Facts().assume(*instruction.claims)
         rest = (list(arguments), slots.__getitem__, facts, self._symbols)
         fresh, lines = Namer(self._symbols.values()).fresh, []
         for item in [instruction.keeps[0], instruction] if instruction.keeps else [instruction]:

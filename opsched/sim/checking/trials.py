@@ -8,12 +8,12 @@ from dataclasses import replace
 import numpy as np
 from numpy.typing import NDArray
 
-from opsched.api.checking.bench import Bench, Model
 from opsched.dsl import dtypes
 from opsched.dsl.expr import Apply, Checked, walk
 from opsched.dsl.semantics import FLOAT_FUNCTIONS, Values
 from opsched.errors import Error
 from opsched.sim.cases import Case, FaultError
+from opsched.sim.checking.bench import Bench, Model
 from opsched.sim.decoder import Decoder, WordError
 from opsched.sim.devices import Chip
 from opsched.sim.footprint import Footprint
@@ -107,7 +107,7 @@ class _Operands:
         """Noise everywhere, then numbers. Small ones get past saturation; large ones reach it."""
         for data in state.values():
             data[...] = np.resize(rng.integers(0, 256, 4099, np.uint8), len(data))
-        gathers = any(isinstance(node, Checked) for node in _nodes(self._instruction))
+        gathers = any(isinstance(node, Checked) for node in self._instruction.nodes())
         bits = 0 if gathers else rng.choice([3, 7, 64])
         for footprint, window in self._each(state):
             name = footprint.dtype.name
@@ -144,10 +144,6 @@ class _Operands:
                 )
 
 
-def _nodes(instruction: Instruction) -> Iterator[object]:
-    return walk(*(part for _, meaning in instruction.stages for part in meaning.expressions))
-
-
 def _is_exact(instruction: Instruction) -> bool:
     """Whether its bits depend neither on the order of a float sum nor on a C library."""
     for _, meaning in instruction.stages:
@@ -156,7 +152,7 @@ def _is_exact(instruction: Instruction) -> bool:
                 rounds = isinstance(node, Apply) and node.op in ("add", "mul")
                 if rounds and dtypes.is_float(node.dtype):
                     return False
-    calls = (node.op for node in _nodes(instruction) if isinstance(node, Apply))
+    calls = (node.op for node in instruction.nodes() if isinstance(node, Apply))
     return _ROUNDED_BY_LIBRARY.isdisjoint(calls)
 
 

@@ -6,10 +6,10 @@ from dataclasses import dataclass, replace
 from functools import partial
 
 from opsched import vdevice
-from opsched.api.checking.bench import Bench
-from opsched.api.checking.reach import unreachable
-from opsched.api.checking.trials import try_encoding, try_values
 from opsched.sim.cases import Case, Cases, FaultError
+from opsched.sim.checking.bench import Bench
+from opsched.sim.checking.reach import unreachable
+from opsched.sim.checking.trials import try_encoding, try_values
 from opsched.vdevice import Driver, Instruction, VDevice
 from opsched.vdevice.registry import Target
 

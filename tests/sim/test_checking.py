@@ -6,8 +6,8 @@ import pytest
 from unusual_machines import operator_device, stationary_device
 
 from opsched import ShapeError, dsl, vdevice
-from opsched.api import checking
-from opsched.api.checking import bench, check_device
+from opsched.sim import checking
+from opsched.sim.checking import bench, check_device
 from opsched.vdevice import (
     DRAM,
     VPE,
