@@ -6,7 +6,7 @@ import msgspec
 import numpy as np
 
 from opsched.sim.history import LoggedHistory
-from opsched.sim.listing import Listing
+from opsched.sim.listing import lines_of
 from opsched.sim.log import PREPARATION
 
 
@@ -20,21 +20,22 @@ def chrome_trace(history: LoggedHistory, title: str) -> Iterator[bytes]:
 
 
 def _events(history: LoggedHistory) -> Iterator[dict[str, object]]:
-    listing = Listing(history)
     for thread, lane in enumerate(history.lanes(history.whole, history.vpes)):
         place = {"pid": 0, "tid": thread}
         yield {"ph": "M", **place, "name": "thread_name", "args": {"name": lane.name}}
         yield {"ph": "M", **place, "name": "thread_sort_index", "args": {"sort_index": thread}}
-        words = np.searchsorted(history.words, lane.events)
-        columns = (lane.kinds, lane.starts, lane.ends, history.whole.events[lane.events], words)
-        for kind, start, end, event, word in zip(*(c.tolist() for c in columns), strict=True):
+        events = history.whole.events[lane.events]
+        words = np.searchsorted(history.words, lane.events[events >= PREPARATION])
+        lines = lines_of(history, words.tolist())
+        columns = (lane.kinds, lane.starts, lane.ends, events)
+        for kind, start, end, event in zip(*(c.tolist() for c in columns), strict=True):
             span = {"ph": "X", **place, "name": lane.labels[kind], "ts": start, "dur": end - start}
             if event >= PREPARATION:
-                entry = listing[word]
+                word, _, _, _, text, origin = next(lines)
                 details: dict[str, object] = {"word": word}
                 if not lane.is_host or event < 0:
-                    details["instruction"] = entry.text
-                if entry.stage:
-                    details |= {"stage": entry.stage, "indices": entry.indices, "line": entry.line}
+                    details["instruction"] = text
+                if origin.stage:
+                    details.update(stage=origin.stage, indices=origin.indices, line=origin.line)
                 span["args"] = details
             yield span

@@ -1,12 +1,13 @@
 """A command stream as text: each word's bits, and what the device's description makes of them."""
 
 from collections.abc import Iterator, Sequence
+from functools import lru_cache
 
 from opsched.errors import Error
 from opsched.runtime.stream_file import COMMAND, Kind, Stream
 from opsched.sim.decoder import Decoder, InstructionSet, WordError
 from opsched.sim.hooks import WINDOW, Entry
-from opsched.sim.listing import Issued, spelt
+from opsched.sim.listing import TEXTS_KEPT, Issued, spelt
 from opsched.sim.log import Log, Region
 from opsched.sim.origins import Origin
 from opsched.vdevice import Instruction, VDevice
@@ -36,15 +37,19 @@ def disassemble(
         pointer, vacant = pointer + slot.size + 1, vacant + slot.reach
     decoder = Decoder(InstructionSet(device, instructions), log)
 
+    @lru_cache(TEXTS_KEPT)
+    def last_text(*_event_and_detail: object) -> str:
+        name, operands, register = spelt(log, -1)
+        return Issued(0, name, operands, "", 0, 0, Origin(), register=register).text
+
     def decoded(word: Entry) -> str:
         try:
             list(decoder.decode([word]))
         except WordError as error:
             raise Error(f"the stream is damaged, or not for {device.name}: {error}") from None
         at = len(log.events) - 1
-        name, operands, register = spelt(log, at)
         tokens = f" (token bits {log.token_bits[at]:#x})" if at in log.token_bits else ""
-        return Issued(0, name, operands, "", 0, 0, Origin(), register=register).text + tokens
+        return last_text(log.events[at], log.details[at]) + tokens
 
     list(decoder.decode(windows))
     relocated = 0

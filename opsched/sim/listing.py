@@ -1,6 +1,6 @@
 """The words of a timed run, for people to read."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import overload
@@ -13,6 +13,11 @@ from opsched.vdevice import DRAM, Memory, Write
 
 _SHOWN = 20
 """Entries at each end of a long listing's repr."""
+
+TEXTS_KEPT = 1 << 16
+
+Line = tuple[int, int, int, str, str, Origin]
+"""A word's number, start and end, its unit's title, its text and its origin."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -100,40 +105,69 @@ class Listing(Sequence[Issued]):
     def __getitem__(self, key: int | slice) -> "Issued | Listing":
         if isinstance(key, slice):
             return Listing(self._history, self._numbers[key])
-        history, number = self._history, self._numbers[key]
-        at = history.words[number]
-        event, vpe = history.log.events[at], int(history.whole.vpes[at])
-        end, origin = int(history.whole.ends[at]), history.log.origins[number]
-        own = history.handshakes.get(int(at))
-        pops = tuple(queue.source for queue in own.pops) if own else ()
-        pushes = tuple(queue.target for queue in own.pushes) if own else ()
-        issued = partial(Issued, number, pops=pops, pushes=pushes, vpe=vpe)
-        name, operands, register = spelt(history.log, at)
-        if event == PREPARATION and own:
-            return issued(name, {}, history.units[vpe][own.unit], end, end, Origin())
-        if event == PREPARATION:
-            start = end - history.device.vpes[vpe].host.issue_cycles
-            return issued(name, operands, HOST, start, end, origin, register=register)
-        variant = history.log.steps[event].variant
-        return issued(name, operands, variant.rules.unit.name, end - variant.cycles, end, origin)
+        return _issued(self._history, self._numbers[key])
 
     def table(self, *, ends: int | None = None) -> str:
         """A line for each entry, or only for that many at each end."""
-        cut = ends is not None and len(self) > 2 * ends
-        entries = [*self[:ends], *self[len(self) - ends :]] if cut and ends is not None else self
+        numbers: Sequence[int] = self._numbers
+        if ends is not None and len(self) > 2 * ends:
+            numbers = [*numbers[:ends], *numbers[len(self) - ends :]]
         rows = [("word", "start", "end", "unit", "instruction")]
-        for e in entries:
-            text = f"{e.text}  # {e.origin}" if e.stage else e.text
-            unit = self._history.title(e.vpe, e.unit)
-            rows.append((str(e.number), str(e.start), str(e.end), unit, text))
+        rows += (
+            (
+                str(number),
+                str(start),
+                str(end),
+                unit,
+                f"{text}  # {origin}" if origin.stage else text,
+            )
+            for number, start, end, unit, text, origin in lines_of(self._history, numbers)
+        )
         a, b, c, d = (max(len(row[n]) for row in rows) for n in range(4))
         lines = [f"{r[0]:>{a}}  {r[1]:>{b}}  {r[2]:>{c}}  {r[3]:<{d}}  {r[4]}" for r in rows]
-        if cut:
-            lines.insert(1 + len(entries) // 2, f"... {len(self) - len(entries):,} more")
+        if left_out := len(self) - len(numbers):
+            lines.insert(1 + len(numbers) // 2, f"... {left_out:,} more")
         return "\n".join(lines)
 
     def __repr__(self) -> str:
         return self.table(ends=_SHOWN)
+
+
+def _issued(history: LoggedHistory, number: int) -> Issued:
+    at = history.words[number]
+    event, vpe = history.log.events[at], int(history.whole.vpes[at])
+    end, origin = int(history.whole.ends[at]), history.log.origins[number]
+    own = history.handshakes.get(int(at))
+    pops = tuple(queue.source for queue in own.pops) if own else ()
+    pushes = tuple(queue.target for queue in own.pushes) if own else ()
+    issued = partial(Issued, number, pops=pops, pushes=pushes, vpe=vpe)
+    name, operands, register = spelt(history.log, at)
+    if event == PREPARATION and own:
+        return issued(name, {}, history.units[vpe][own.unit], end, end, Origin())
+    if event == PREPARATION:
+        start = end - history.device.vpes[vpe].host.issue_cycles
+        return issued(name, operands, HOST, start, end, origin, register=register)
+    variant = history.log.steps[event].variant
+    return issued(name, operands, variant.rules.unit.name, end - variant.cycles, end, origin)
+
+
+def lines_of(history: LoggedHistory, numbers: Iterable[int]) -> Iterator[Line]:
+    """What is printed of these words. Most have the text of an earlier one."""
+    log, course = history.log, history.whole
+    texts: dict[object, tuple[str, str, int, bool]] = {}
+    for number in numbers:
+        at = history.words.item(number)
+        event, own = log.events[at], history.handshakes.get(at)
+        key = event, log.details[at], course.vpes.item(at), own
+        if (known := texts.get(key)) is None:
+            if len(texts) == TEXTS_KEPT:
+                texts.clear()
+            entry, is_signal = _issued(history, number), event == PREPARATION and bool(own)
+            unit = history.title(entry.vpe, entry.unit)
+            known = texts[key] = entry.text, unit, entry.end - entry.start, is_signal
+        text, unit, cycles, is_signal = known
+        end = course.ends.item(at)
+        yield number, end - cycles, end, unit, text, Origin() if is_signal else log.origins[number]
 
 
 def spelt(log: Log, at: int) -> tuple[str, dict[str, Location | int], str | None]:
