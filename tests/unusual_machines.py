@@ -9,7 +9,8 @@ from streams import device_program, random_bytes
 from opsched import dsl
 from opsched.dsl.facts import Facts
 from opsched.dsl.index import as_index
-from opsched.emit.driver import call_lines, driver_names
+from opsched.emit.call_sites import call_lines
+from opsched.emit.driver import driver_names
 from opsched.emit.names import Namer
 from opsched.vdevice import (
     VPE,

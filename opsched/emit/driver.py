@@ -1,27 +1,21 @@
 """The C that issues an accelerator's instructions: a function for each, which encodes its words."""
 
 import re
-from collections.abc import Callable, Container, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Container, Mapping, Sequence
 
-from opsched.dsl.conditions import implied
-from opsched.dsl.expr import Apply, Const, Select
-from opsched.dsl.facts import Facts
 from opsched.dsl.index import Index, Var, as_index
-from opsched.dsl.node import Expr
 from opsched.dsl.semantics import FLOAT_FUNCTIONS
 from opsched.emit.dma import mapping_function
 from opsched.emit.indices import c_index
 from opsched.emit.names import Namer
 from opsched.emit.text import comment
 from opsched.emit.tokens import token_functions
-from opsched.errors import ShapeError
+from opsched.emit.words import issue, word_parts
 from opsched.lower.plan import weight
-from opsched.vdevice import VPE, Driver, Fence, Field, Instruction, Memory, Poll, VDevice, Write
-from opsched.vdevice.driving import Action, Issue, Repeat, When, actions_of
+from opsched.vdevice import VPE, Fence, Instruction, Memory, Poll, VDevice
 from opsched.vdevice.encoding import AnyWord, Item
 from opsched.vdevice.issuing import encodings, hardware, ports
-from opsched.vdevice.tokens import carries_tokens, sides
+from opsched.vdevice.tokens import carries_tokens
 
 # A kernel's file may declare these, and compilers know them even where it does not.
 _LIBRARY = (
@@ -129,8 +123,6 @@ static inline void opsched_carrying_fence(void) {
 #define opsched_fence() opsched_carrying_fence()
 """
 
-_OPERATORS = {"lt": "<", "le": "<=", "eq": "==", "ne": "!=", "and": "&&", "or": "||", "xor": "!="}
-
 
 def driver_names(
     device: VDevice, instructions: Sequence[Instruction]
@@ -187,7 +179,7 @@ def driver(
         _POLLING_FENCE.format(polls=polls) if polls or not rocc else "",
         _PER_CORE.format(several_cores=several_cores) + _WATCH,
         _SHADOWS.format(count=len(registers), storage=storage) if registers else "",
-        "" if vpe.sync is None else token_functions(vpe, storage, lambda w: _issue(w, str)),
+        "" if vpe.sync is None else token_functions(vpe, storage),
         mapping_function(device, sequences),
         _beginning(vpe, forgets=bool(registers)),
         _CARRYING * carries,
@@ -197,103 +189,12 @@ def driver(
     return "\n\n".join(part.strip("\n") for part in parts if part) + "\n"
 
 
-def call_lines(
-    device: VDevice,
-    instruction: Instruction,
-    addresses: list[str],
-    arguments: list[Index],
-    name: Callable[[Var], str],
-    facts: Facts,
-    symbols: Mapping[Instruction | Memory, str],
-    fresh: Callable[[str], str],
-) -> list[str]:
-    """The C of one call site. `symbols` is from `driver_names`, and `fresh` names a new local."""
-    if not isinstance(instruction.encoding, Driver):
-        listed = [*addresses, *(c_index(value, name, facts) for value in arguments)]
-        return [f"{symbols[instruction]}({', '.join(listed)});"]
-    places = [Var(operand.name, 0) for operand in instruction.operands]
-    own = {var: f"(int64_t)({text})" for var, text in zip(places, addresses, strict=True)}
-    site = _Site(device, instruction.name, own, name, symbols, fresh)
-    return list(site.lines(actions_of(instruction, [*places, *arguments], facts), facts))
-
-
-@dataclass(frozen=True, slots=True)
-class _Site:
-    """Spells what the driver of the instruction `title` does. `own` has its variables' C."""
-
-    device: VDevice
-    title: str
-    own: dict[Var, str]
-    name: Callable[[Var], str]
-    symbols: Mapping[Instruction | Memory, str]
-    fresh: Callable[[str], str]
-
-    def lines(self, actions: Sequence[Action], facts: Facts) -> Iterator[str]:
-        for action in actions:
-            match action:
-                case Issue(instruction, values):
-                    listed = ", ".join(self._index(value, facts) for value in values)
-                    yield f"{self._symbol(instruction)}({listed});"
-                case When(condition, body):
-                    head = f"if {self._test(condition, facts)}"
-                    yield from self._block(head, body, facts.assume(*implied(condition)))
-                case Repeat(var, count, body):
-                    n = self.own[var] = self.fresh("chunk")
-                    head = f"for (int64_t {n} = 0; {n} < {self._index(count, facts)}; {n}++)"
-                    yield from self._block(head, body, facts.within(var, as_index(0), count))
-                case Fence():
-                    yield "opsched_fence();"
-                case _:
-                    yield from self._word(action, facts)
-
-    def _block(self, head: str, body: Sequence[Action], facts: Facts) -> list[str]:
-        return [f"{head} {{", *(f"  {line}" for line in self.lines(body, facts)), "}"]
-
-    def _symbol(self, instruction: Instruction) -> str:
-        if instruction not in self.symbols:
-            raise ShapeError(
-                f"the driver of {self.title} issues {instruction.name}, which {self.device.name} "
-                "does not list\n  try: add it to the instructions of the vPE"
-            )
-        return self.symbols[instruction]
-
-    def _word(self, word: AnyWord, facts: Facts) -> Iterator[str]:
-        listed = (w for item in self.symbols if isinstance(item, Instruction) for w in item.words)
-        alike = [w for w in (*listed, *self.device.vpes[0].constant_words) if w.funct == word.funct]
-        if not alike:
-            raise ShapeError(
-                f"the driver of {self.title} uses {word.place}, which no instruction of "
-                f"{self.device.name} has\n  try: list the instruction that it starts in the vPE"
-            )
-        yield _issue(word, lambda value: f"(uint64_t)({self._index(value, facts)})")
-        if any(other.register is not None for other in alike):
-            yield "opsched_forget();"
-
-    def _index(self, index: Index, facts: Facts) -> str:
-        return c_index(index, lambda var: self.own.get(var) or self.name(var), facts)
-
-    def _test(self, condition: Expr, facts: Facts) -> str:
-        """In parentheses."""
-        match condition:
-            case Index():
-                return self._index(condition, facts)
-            case Const() if condition.dtype == "bool":
-                return f"({int(condition.value)})"
-            case Apply("not", (inner,)):
-                return f"(!{self._test(inner, facts)})"
-            case Apply(op, (a, b)) if op in _OPERATORS:
-                return f"({self._test(a, facts)} {_OPERATORS[op]} {self._test(b, facts)})"
-            case Select():
-                return "({} ? {} : {})".format(*(self._test(c, facts) for c in condition.children))
-        raise ShapeError(f"the driver of {self.title} tests {condition}, which is not on indices")
-
-
 def _beginning(vpe: VPE, *, forgets: bool) -> str:
     lines = ["opsched_forget();"] * forgets
     lines += ["__builtin_memset(&opsched_tokens, 0, sizeof opsched_tokens);"] * (
         vpe.sync is not None
     )
-    lines += [_issue(word, str) for word in vpe.prologue]
+    lines += [issue(word, str) for word in vpe.prologue]
     if vpe.prologue:
         hook = ["void opsched_prologue_end(void);", "opsched_prologue_end();"]
         lines += ["#ifdef OPSCHED_SIMULATED", *hook, "#endif"]
@@ -333,12 +234,12 @@ def _function(
             continue
         unused.difference_update(*(as_index(f.value).vars for f in (*item.rs1, *item.rs2)))
         if item.register is None:
-            lines.append(_issue(item, spell, tokens * (n == last)))
+            lines.append(issue(item, spell, tokens * (n == last)))
             continue
-        changes = f"{registers.index(item.register)}, {', '.join(_parts(item, spell))}"
+        changes = f"{registers.index(item.register)}, {', '.join(word_parts(item, spell))}"
         lines.append(f"if (opsched_changes({changes})) {comment(item.register)}")
-        lines.append(f"  {_issue(item, spell)}")
-    lines += [_issue(word, str) for word in instruction.epilogue] * (not device.unconstrained)
+        lines.append(f"  {issue(item, spell)}")
+    lines += [issue(word, str) for word in instruction.epilogue] * (not device.unconstrained)
     if carries:
         cycles = instruction.duration * weight(instruction)
         lines.append(f"opsched_meanwhile({c_index(cycles, signed)});")
@@ -360,33 +261,6 @@ def _definition(head: str, lines: Sequence[str]) -> str:
 
 def _poll(poll: Poll, unit: int) -> str:
     return f"OPSCHED_POLL({poll.offset:#x}, {poll.mask:#x}u, {poll.value:#x}u, {unit});"
-
-
-def _parts(word: AnyWord, spell: Callable[[Index], str]) -> list[str]:
-    return [f"{word.funct:#x}", _packed(word.rs1, spell), _packed(word.rs2, spell)]
-
-
-def _issue(word: AnyWord, spell: Callable[[Index], str], tokens: int = 0) -> str:
-    """`tokens` has the bits of the word that may push and pop."""
-    parts = _parts(word, spell)
-    for side, bits in enumerate(sides(tokens)):
-        parts[1 + side] += f" | opsched_carried({side})" * bool(bits)
-    if isinstance(word, Write):
-        return f"opsched_write_register({word.offset:#x}, (uint32_t)({parts[1]}));"
-    if len(text := ", ".join(parts)) > 80 and word.register is None:
-        broken = (side.replace(" | ", " |\n      ") if len(side) > 80 else side for side in parts)
-        text = ",\n      ".join(broken)
-    return f"opsched_rocc({text});"
-
-
-def _packed(fields: Sequence[Field], spell: Callable[[Index], str]) -> str:
-    terms = []
-    for field in sorted(fields, key=lambda field: -field.low):
-        value = as_index(field.value)
-        if not value.is_constant or value.offset:
-            text = f"UINT64_C({value.offset:#x})" if value.is_constant else spell(value)
-            terms.append(f"{text} << {field.low}" if field.low else text)
-    return " | ".join(terms) or "0"
 
 
 def _in_hexadecimal(text: str) -> str:

@@ -10,7 +10,7 @@ from opsched.dsl.index import Index, Var
 from opsched.dsl.tensor import CFunction, Extern, Tensor
 from opsched.emit import dma, phases, riders, vpes
 from opsched.emit.indices import c_index
-from opsched.emit.kernel import block, constants, size_declarations, unused
+from opsched.emit.lines import block, constants, size_declarations, unused
 from opsched.emit.marks import marks
 from opsched.emit.names import Namer
 from opsched.emit.program import Use

@@ -2,9 +2,8 @@
 
 from __future__ import annotations
 
-import re
-from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
-from functools import lru_cache, partial
+from collections.abc import Mapping, Sequence
+from functools import partial
 from itertools import groupby
 
 from opsched.dsl import dtypes
@@ -12,81 +11,23 @@ from opsched.dsl.dtypes import ALIGNMENT
 from opsched.dsl.expr import Load, loads_in
 from opsched.dsl.facts import Facts
 from opsched.dsl.index import ONE, ZERO, Index, Size, Var, in_order, maximum
+from opsched.emit.call_sites import call_lines
 from opsched.emit.dma import translated
-from opsched.emit.driver import call_lines
 from opsched.emit.indices import c_index
+from opsched.emit.lines import block, constants, mentions, shipped, size_declarations, unused
 from opsched.emit.names import Namer
 from opsched.emit.program import Site
 from opsched.emit.scalars import Scalars, bare, guarded
 from opsched.emit.shuffles import Squares
 from opsched.emit.text import c_type, comment
 from opsched.emit.tokens import token_statement
-from opsched.emit.toolchain import SIMULATOR_LINE
 from opsched.emit.unit import Unit
 from opsched.emit.vectors import Vectors
 from opsched.lower import ir
 from opsched.lower.ir import REGISTER, RESIDENT, Body, Buffer, For, Kernel, Stmt, Store
 from opsched.vdevice import CCall
 
-_MANY_LINES = 2000
 _OWN_NAMES = ("call", "workspace", "closure", "shared", "first", "last", "thread")
-
-
-def indented(lines: Iterable[str]) -> list[str]:
-    return [f"  {line}" for line in lines]
-
-
-def block(head: str, lines: Iterable[str]) -> list[str]:
-    return [f"{head} {{".lstrip(), *indented(lines), "}"]
-
-
-def mentions(lines: Iterable[str]) -> set[str]:
-    """The identifiers that some C uses."""
-    return set().union(*map(_identifiers, set(map(str.lstrip, lines))))
-
-
-@lru_cache(maxsize=1 << 12)  # each enclosing statement asks about a line again
-def _identifiers(line: str) -> tuple[str, ...]:
-    code = re.sub(r'"(?:[^"\\]|\\.)*"|/\*.*?\*/', "", line)
-    return tuple(re.findall(r"\b[A-Za-z_]\w*", code))
-
-
-def _used(names: Collection[str], lines: Iterable[str]) -> set[str]:
-    """Those of some identifiers that the lines mention. A function of tasks has very many lines."""
-    distinct = set(lines)
-    if len(distinct) < _MANY_LINES:
-        return mentions(distinct).intersection(names)
-    found = (name for name in names if any(name in _identifiers(t) for t in distinct if name in t))
-    return set(found)
-
-
-def _shipped(lines: Iterable[str]) -> list[str]:
-    """Without those that only tell the simulator where it is."""
-    return [line for line in lines if "OPSCHED_" not in line or not SIMULATOR_LINE.match(line)]
-
-
-def constants(values: Mapping[str, str], lines: Sequence[str]) -> list[str]:
-    """Declarations of those of some integers, by name, that the lines use."""
-    used = _used(values, lines) if values else set()
-    shipped = _used(used, _shipped(lines)) if used else set()
-    return [
-        f"const int64_t {name}{' __attribute__((unused))' * (name not in shipped)} = {value};"
-        for name, value in values.items()
-        if name in used
-    ]
-
-
-def size_declarations(
-    sizes: Iterable[Var], names: Callable[[Var], str], lines: Sequence[str]
-) -> list[str]:
-    """Locals for those of a function's sizes that the lines use."""
-    return constants({names(size): f"call->sizes[{n}]" for n, size in enumerate(sizes)}, lines)
-
-
-def unused(parameters: Collection[str], lines: Iterable[str]) -> list[str]:
-    """Statements that keep a compiler from warning of parameters that the lines do not use."""
-    used = _used(parameters, _shipped(lines))
-    return [f"(void){name};" for name in parameters if name not in used]
 
 
 def c_statements(
@@ -236,7 +177,7 @@ class _KernelWriter(_Writer):
                 return lines if alone else block("", lines)
             case ir.Produce():
                 inner = self.sequence(stmt.body, facts, alone=alone and len(stmt.body) == 1)
-                if len(code := _shipped(inner)) == 1:
+                if len(code := shipped(inner)) == 1:
                     return [*inner[:-1], f"{code[0]} {comment(stmt.stage)}"]
                 return [comment(stmt.stage), *inner]
             case ir.Host():

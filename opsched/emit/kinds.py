@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Sequence
 
 from opsched.emit.driver import driver, driver_names
-from opsched.emit.kernel import block, mentions
+from opsched.emit.lines import block, mentions, prototype, shared_function
 from opsched.emit.unit import Unit
 from opsched.vdevice import Instruction, VDevice
 from opsched.vdevice.kinds import kind_of
@@ -25,14 +25,13 @@ class KindFile:
     def __init__(self, device: VDevice, instructions: Sequence[Instruction], main: Unit) -> None:
         self.device, self._instructions, self._main = device, instructions, main
         self.unit = Unit()
-        self.unit.symbols = driver_names(device, instructions)
-        for unit in (self.unit, main):
-            unit.namer.taken.update(self.unit.symbols.values())
+        self.unit.use_driver(driver_names(device, instructions))
+        main.namer.taken.update(self.unit.symbols.values())
 
     def exported(self, function: str) -> str:
         """A static function's text, changed so that the main file can call it."""
-        function = "OPSCHED_INTERNAL" + function.removeprefix("static")
-        self._main.functions.append(function.partition(" {\n")[0] + ";")
+        function = shared_function(function)
+        self._main.functions.append(prototype(function))
         return function
 
     def parts(self, *, carries: bool) -> list[str]:

@@ -5,28 +5,25 @@ from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 
 from msgspec import structs
 
-from opsched.dsl.facts import Facts
-from opsched.dsl.index import Var
 from opsched.dsl.printing import show
 from opsched.dsl.tensor import CFunction, Tensor
 from opsched.emit.driver import driver, driver_names, own_instructions
 from opsched.emit.entry import extern_prototype, plan_function, run_function
-from opsched.emit.kernel import block, c_statements, kernel_function, mentions, unused
+from opsched.emit.kernel import kernel_function
 from opsched.emit.kinds import KindFile, beginning, main_parts
+from opsched.emit.lines import mentions
 from opsched.emit.marks import results_of, steered_blocks
 from opsched.emit.memory_map import memory_map
 from opsched.emit.names import Namer
 from opsched.emit.phases import runner
+from opsched.emit.processor import instruction_functions, sources_by_name
 from opsched.emit.program import Argument, Callback, Code, Entry, Site
 from opsched.emit.riders import rider_functions, slice_function
 from opsched.emit.routine import Routine, titled
-from opsched.emit.text import c_type, comment
+from opsched.emit.text import comment
 from opsched.emit.unit import Unit
 from opsched.emit.vpes import BARRIER, SIGNALS, vpe_symbol
-from opsched.errors import ScheduleError, ShapeError
 from opsched.lower import ir
-from opsched.lower.ir import Buffer
-from opsched.lower.meaning import meaning_loops
 from opsched.lower.plan import ExternCall, FunctionPlan, RoutineCall, Step, carriers, kernels_of
 from opsched.vdevice import DRAM, CCall, Instruction, VDevice
 from opsched.vdevice.issuing import closure
@@ -98,16 +95,15 @@ def emit_module(
     externs = [step for plan in plans for step in plan.steps if isinstance(step, ExternCall)]
     in_c = {call: call.op.function for call in externs if isinstance(call.op.function, CFunction)}
     in_python = [call for call in externs if call not in in_c]
-    sources = _by_name([(function.name, function.source) for function in in_c.values()])
+    sources = sources_by_name([(function.name, function.source) for function in in_c.values()])
     unit = Unit(sources)
     unit.namer.taken |= {routine.symbol for routine in routines} | symbols.entry_points
     preamble = [extern_prototype(call.op, function) for call, function in in_c.items()]
     if device.is_accelerator:
-        unit.symbols = driver_names(device, instructions)
-        unit.namer.taken.update(unit.symbols.values())
+        unit.use_driver(driver_names(device, instructions))
     else:
         unit.adopt(device.processor.instructions)
-        preamble += _host_instructions(instructions, unit)
+        preamble += instruction_functions(instructions, unit)
 
     others = {n: KindFile(seen_from(device, n), own, unit) for n, own in issued.items() if n}
 
@@ -220,15 +216,6 @@ class _Sites:
             self.listed += [Site(renamed(site.stage), site.line, site.loops) for site in sites]
 
 
-def _by_name(functions: list[tuple[str, str]]) -> dict[str, str]:
-    """Each C function's source."""
-    sources: dict[str, str] = {}
-    for name, source in functions:
-        if sources.setdefault(name, source) != source:
-            raise ShapeError(f"two C functions are named {name}, and their sources differ")
-    return sources
-
-
 def _entry_symbol(name: str, namer: Namer) -> str:
     """A prefix whose two entry points are free. It is no identifier itself, so it may be `main`."""
     stem = Namer().fresh(f"{name}_run").removesuffix("_run")
@@ -248,34 +235,3 @@ def arguments_of(tensors: Sequence[Tensor], symids: Mapping[Tensor, str]) -> tup
         )
         for tensor in tensors
     )
-
-
-def _host_instructions(instructions: Sequence[Instruction], unit: Unit) -> list[str]:
-    """The user's C for each instruction that has some, or else C made from its meaning."""
-    given = {item: item.encoding for item in instructions if isinstance(item.encoding, CCall)}
-    sources = _by_name([(call.name, call.source) for call in given.values()])
-    unit.adopt(given)
-    texts = list(sources.values())
-    for item in instructions:
-        if item not in given:
-            unit.symbols[item] = symbol = unit.namer.fresh(f"{item.name}_instruction")
-            buffers, body = meaning_loops(item)
-            local = Namer((*unit.namer.taken, "call"))
-            names: dict[Var | Buffer, str] = {x: local.fresh(x.name) for x in buffers}
-            names |= {parameter: local.fresh(parameter.name) for parameter in item.parameters}
-            if len(buffers) > len(item.operands):
-                raise ScheduleError(
-                    f"cannot run {item.name} on the CPU: its meaning has several stages, and no C\n"
-                    "  try: encoding=vdevice.CCall(...), or leaving those stages as they are"
-                )
-            parameters = ["opsched_call *call"] + [
-                f"{'const ' * (n >= len(item.results))}{c_type(b.dtype)} *{names[b]}"
-                for n, b in enumerate(buffers)
-            ]
-            parameters += [f"int64_t {names[parameter]}" for parameter in item.parameters]
-            lines = c_statements(body, Facts(), names, unit)
-            head = f"static inline void {symbol}({', '.join(parameters)})"
-            texts.append(
-                "\n".join(block(head, [*unused(("call", *names.values()), lines), *lines]))
-            )
-    return texts

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable, Iterator
 from itertools import pairwise
 
-from opsched.emit.kernel import block
+from opsched.emit.lines import block, indented
 from opsched.emit.toolchain import support_files
 from opsched.emit.unit import Unit
 from opsched.lower.plan import FunctionPlan
@@ -39,7 +39,7 @@ def side_by_side(
 
     cases = []
     for task, n in enumerate(phase):
-        cases += [f"case {task}:", *(f"  {line}" for line in spell(n, array)), "  break;"]
+        cases += [f"case {task}:", *indented(spell(n, array)), "  break;"]
     head = f"static void {name}(opsched_call *call, void *const *arrays, int32_t task)"
     lanes = {vpe: n for n, vpe in enumerate(sorted({plan.steps[n].vpe for n in phase}))}
     starts, rows, waits = [len(phase)] * len(lanes), [], list[int]()

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from opsched.emit.kernel import block
+from opsched.emit.lines import block
 from opsched.lower.ir import Kernel
 from opsched.lower.plan import Company, Slicing
 

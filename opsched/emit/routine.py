@@ -8,6 +8,7 @@ from opsched.dsl.index import Var
 from opsched.emit.dma import translated
 from opsched.emit.driver import driver_names, own_instructions
 from opsched.emit.kernel import kernel_function
+from opsched.emit.lines import prototype, shared_function
 from opsched.emit.marks import is_steered
 from opsched.emit.memory_map import KernelMap, kernel_map
 from opsched.emit.program import Site
@@ -54,18 +55,17 @@ def emit_routine(
     device, called = kernel.device, ir.instructions_in(kernel.body)
     unit, arguments = Unit(), list(kernel.arguments)
     if device.is_accelerator:
-        unit.symbols = driver_names(device, closure(called))
-        unit.namer.taken.update(unit.symbols.values())
+        unit.use_driver(driver_names(device, closure(called)))
     else:
         unit.adopt(device.processor.instructions)
     function = kernel_function(kernel, symbol, sizes, unit)
     if apart:
-        function = "OPSCHED_INTERNAL" + function.removeprefix("static")
+        function = shared_function(function)
     return Routine(
         symbol=symbol,
         name=kernel.name,
         apart=apart,
-        prototype=function.partition(" {\n")[0] + ";",
+        prototype=prototype(function),
         text="\n\n".join([*unit.functions, titled(kernel, function)]),
         typedefs=tuple(unit.typedefs),
         instructions=tuple(map(own_instructions(device).index, called)),

@@ -17,6 +17,7 @@ from opsched.dsl.index import Index, Var, as_index
 from opsched.dsl.node import Expr
 from opsched.dsl.semantics import COMPARISONS, FLOAT_FUNCTIONS
 from opsched.emit.indices import c_index
+from opsched.emit.lines import indented
 from opsched.emit.text import c_type, out_of_range
 from opsched.emit.unit import Unit
 from opsched.lower import halves, ir
@@ -155,7 +156,7 @@ class Scalars:
             inner.lines, inner.known, inner.uses = [], ChainMap(), Counter()
             inner.count([value])
             text = bare(inner.value(value))
-            return [f"  {line}" for line in (*inner.lines, f"return {text};")]
+            return indented([*inner.lines, f"return {text};"])
 
         return f"{self.unit.conversion(widens, int(lanes), plain)}({bare(self.value(x))})"
 
@@ -198,7 +199,7 @@ class Scalars:
         for head, (lines, text) in zip(
             (f"if ({bare(condition)}) {{", "} else {"), arms, strict=True
         ):
-            self.lines += [head, *(f"  {line}" for line in (*lines, f"{name} = {bare(text)};"))]
+            self.lines += [head, *indented([*lines, f"{name} = {bare(text)};"])]
         self.lines.append("}")
         return name
 
@@ -221,7 +222,7 @@ def guarded(position: str, extent: str, lines: Sequence[str], subject: str) -> l
     message = out_of_range(subject)
     return [
         f"if ({position} >= 0 && {position} < {extent}) {{",
-        *(f"  {line}" for line in lines),
+        *indented(lines),
         "} else {",
         f"  opsched_fail(&call->error, {message}, {position}, {extent}, 0, 0);",
         "}",

@@ -7,6 +7,7 @@ from itertools import permutations
 
 from opsched.dsl.index import Index, as_index
 from opsched.emit.names import Namer
+from opsched.emit.words import issue
 from opsched.lower.ir import Acquire, Release, Take, Ticket
 from opsched.vdevice import VPE, Bit, Field, Write
 from opsched.vdevice.encoding import AnyWord
@@ -32,18 +33,18 @@ def token_statement(
     return f"opsched_acquire({names[stmt.units]}, {latest}, {stmt.carried:d});"
 
 
-def token_functions(vpe: VPE, storage: str, issue: Callable[[AnyWord], str]) -> str:
-    """`storage` declares the driver's own state, and `issue` spells a constant word."""
+def token_functions(vpe: VPE, storage: str) -> str:
+    """`storage` declares the driver's own state."""
     from opsched.emit.templating import render  # jinja2 is slow to import
 
     names, noops = _queue_names(vpe), {unit.name: unit.noop for unit in vpe.units}
 
     def alone(unit: str, action: Bit | AnyWord) -> str:
         if not isinstance(action, Bit):
-            return issue(action)
+            return issue(action, str)
         noop = noops[unit]
         assert noop is not None
-        return issue(_with_bit(noop, action))
+        return issue(_with_bit(noop, action), str)
 
     def mask(action: Bit | AnyWord) -> str:
         return "{{{:#x}u, {:#x}u}}".format(*sides(action.mask if isinstance(action, Bit) else 0))

@@ -34,6 +34,10 @@ class Unit:
         self._types: dict[str, str] = {}
         self._helpers: dict[str, str] = {}
 
+    def use_driver(self, symbols: dict[Instruction | Memory, str]) -> None:
+        self.symbols = symbols
+        self.namer.taken.update(symbols.values())
+
     def adopt(self, instructions: Iterable[Instruction]) -> None:
         """Names those that carry their C, and keeps clear of that C's macros.
 

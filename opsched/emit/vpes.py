@@ -3,7 +3,7 @@
 from collections.abc import Callable, Mapping, Sequence
 from itertools import accumulate, groupby
 
-from opsched.emit.kernel import block
+from opsched.emit.lines import block
 from opsched.lower.plan import FunctionPlan
 
 SIGNALS = """

@@ -148,12 +148,10 @@ class _Planner:
         if host is None:
             why = f"{site.stage} has no loops: it is inlined, or runs at compile time"
             raise refused(what, site.line, why, f"a loop of the stage that reads {site.stage}")
-        pieces = set(host.stage.loops_of(site.axis))
-        inside = [n + 1 for n, loop in enumerate(host.loops) if loop.axis in pieces]
-        if not inside:
+        if not (loops := host.down_to(site.axis)):
             why = f"a later step took {site.axis.name} away from {site.stage}"
             raise refused(what, site.line, why, f"{primitive} again, after that step")
-        return (*host.site, *host.loops[: inside[-1]])
+        return (*host.site, *loops)
 
     def compute_path(self, stage: Stage, scan: Stage | None, uses: list[Use]) -> Path:
         step = self.found.nests[scan.id].loops if scan else ()

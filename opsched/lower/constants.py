@@ -34,7 +34,8 @@ class Folded(Constant):
         assert isinstance(recipe.op, Compute)
         Operation.__init__(self, name, [(recipe.dims, recipe.dtype)])
         whole, self.recipe = definition or recipe.op.definition, recipe
-        self.definition = replace(whole, values=(whole.values[recipe.value_index],))
+        own = slice(recipe.value_index, recipe.value_index + 1)
+        self.definition = replace(whole, values=whole.values[own], init=whole.init[own])
 
     @cached_property
     def array(self) -> Values:  # type: ignore[override]

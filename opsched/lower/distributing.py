@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from opsched.dsl import index as ix
-from opsched.dsl.arithmetic import FALSE, TRUE, all_of, any_of, holds, unary
+from opsched.dsl.arithmetic import all_of, any_of, holds, unary
 from opsched.dsl.expr import Load, loads_in
 from opsched.dsl.facts import Facts
 from opsched.dsl.node import Expr
@@ -20,7 +20,6 @@ from opsched.lower.ir import Allocate, Body, Buffer, Call, For, If, Kernel, Prod
 from opsched.lower.tidy import substitute_body
 from opsched.schedule.refusal import refused
 from opsched.vdevice.device import VDevice
-from opsched.vdevice.instruction import DRAM
 from opsched.vdevice.twins import Twin, counterpart, twins_of
 
 
@@ -64,7 +63,7 @@ class _Distributor:
 
     def find_twins(self, count: int) -> Sequence[Twin]:
         """Of the unit that has most of them, and of one that reduces before any other."""
-        used = [s.instruction for s in ir.statements(self.loop.body) if isinstance(s, Call)]
+        used = ir.instructions_in(self.loop.body)
         if not used or not self.device.is_accelerator:
             raise self.refuse("no unit of an accelerator works in it", "parallel, for threads")
         used.sort(key=lambda item: item.is_operator or item.definition.combiner is None)
@@ -83,7 +82,7 @@ class _Distributor:
             opens = self.var not in stmt.start.vars
         else:
             opens = isinstance(stmt, If) and not loads_in(stmt.condition)
-        return opens and any(isinstance(inner, Call) for inner in ir.statements([stmt]))
+        return opens and ir.has_calls([stmt])
 
     def varies(self, stmt: Stmt) -> bool:
         """Whether its own expressions do."""
@@ -128,8 +127,8 @@ class _Distributor:
         if not self.is_opened(stmt):
             if self.is_shared(stmt):
                 once = substitute_body([stmt], {self.var: ix.ZERO})
-                return _when(simplify(any_of(*guards), facts), once)
-            return tuple(s for n, g in enumerate(guards) for s in _when(g, self.copy(stmt, n)))
+                return ir.when(simplify(any_of(*guards), facts), once)
+            return tuple(s for n, g in enumerate(guards) for s in ir.when(g, self.copy(stmt, n)))
         if isinstance(stmt, If) and self.varies(stmt):
             parts = (stmt.body, stmt.condition), (stmt.otherwise, unary("not", stmt.condition))
             return tuple(
@@ -162,7 +161,7 @@ class _Distributor:
         def reissued(inner: Stmt) -> Body:
             if not isinstance(inner, Call):
                 return (ir.descend(inner, reissued),)
-            places = tuple(self.place(ir.buffer_of(load)) for load in inner.operands)
+            places = tuple(ir.memory_of(load, self.device) for load in inner.operands)
             if (item := counterpart(self.device, inner.instruction, places, twin.unit)) is None:
                 raise self.refuse(
                     f"for {twin.unit}, nothing like {inner.instruction.name} takes the operands of "
@@ -173,10 +172,3 @@ class _Distributor:
 
         body = reallocated(substitute_body([stmt], self.at(n)), buffers)
         return ir.each(ir.map_expressions(body, load_rewriter(redirect)), reissued)
-
-    def place(self, buffer: Buffer) -> str:
-        return buffer.scope if buffer.scope in self.device.memories else DRAM
-
-
-def _when(condition: Expr, body: Body) -> Body:
-    return body if condition is TRUE else () if condition is FALSE else (If(condition, body),)

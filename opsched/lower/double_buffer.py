@@ -153,12 +153,8 @@ def _rewrite(body: Body, group: _Group, loops: list[For]) -> Body:
 
         return ir.map_expressions(part, load_rewriter(change))
 
-    def guarded(part: Body) -> Body:
-        return part if group.guard is TRUE else (If(group.guard, part),)
-
-    producers = guarded(
-        tuple(replace(s, ahead=None) for s in group.ahead if isinstance(s, Produce))
-    )
+    moved = tuple(replace(s, ahead=None) for s in group.ahead if isinstance(s, Produce))
+    producers = ir.when(group.guard, moved)
     first = in_copy(substitute_body(producers, {loop.var: loop.start for loop in loops}), ix.ZERO)
     following = {
         loop.var: Var(f"{loop.var.name}.next", loop.var.low, loop.var.high) for loop in loops
@@ -173,7 +169,7 @@ def _rewrite(body: Body, group: _Group, loops: list[For]) -> Body:
         else:  # proofs about divisions by sizes take long, and fail
             ahead = (ir.naming(var, value, loops[n], ahead),)
     more = If(holds(ix.product(extents) - count - 2), ahead)
-    steady = replace(group.loop, body=(more, *guarded(in_copy(group.rest, count))))
+    steady = replace(group.loop, body=(more, *ir.when(group.guard, in_copy(group.rest, count))))
 
     def visit(stmt: Stmt) -> Body:
         new = steady if stmt is group.loop else ir.descend(stmt, visit)

@@ -25,10 +25,7 @@ _Pending = frozenset[_Access]
 
 def place_fences(kernel: Kernel) -> Kernel:
     """A kernel starts with the accelerator idle, and leaves it so."""
-    if (
-        not any(isinstance(s, Call) for s in ir.statements(kernel.body))
-        or not kernel.device.is_accelerator
-    ):
+    if not kernel.device.is_accelerator or not ir.has_calls(kernel.body):
         return kernel
     body, _ = _Fencer(kernel).body(kernel.body, frozenset())
     return replace(kernel, body=body if _ends_idle(body) else (*body, Fence()))
@@ -39,7 +36,7 @@ def _ends_idle(body: Body) -> bool:
     for stmt in reversed(body):
         if isinstance(stmt, Fence):
             return True
-        if any(isinstance(s, Call) for s in ir.statements([stmt])):
+        if ir.has_calls([stmt]):
             return isinstance(stmt, Allocate | Produce) and _ends_idle(stmt.body)
     return False
 

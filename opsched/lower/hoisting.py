@@ -6,11 +6,11 @@ C compilers hoist sums and products well, but may leave a division inside the in
 from dataclasses import replace
 
 from opsched.dsl import index as ix
-from opsched.dsl.expr import Checked, Load, walk
+from opsched.dsl.expr import Load
 from opsched.dsl.index import Derived, Index, Var
 from opsched.dsl.rewrite import load_rewriter
 from opsched.lower import ir
-from opsched.lower.ir import Body, For, Kernel, Stmt, Store
+from opsched.lower.ir import Body, For, Kernel, Stmt
 
 
 def hoist_divisions(kernel: Kernel) -> Kernel:
@@ -25,10 +25,7 @@ def hoist_divisions(kernel: Kernel) -> Kernel:
 
 
 def _hoisted(loop: For, inside: list[Stmt]) -> Body:
-    moving: set[Var | None] = {s.var for s in inside if isinstance(s, For | ir.Check)}
-    moving |= {s.lane for s in inside if isinstance(s, Store)}
-    parts = walk(*(expr for s in inside for expr in ir.expressions(s)))
-    moving |= {part.var for part in parts if isinstance(part, Checked)}
+    moving = ir.variables_set(inside)
     names: dict[Index, Var] = {}
 
     def change(load: Load) -> Load:

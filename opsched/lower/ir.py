@@ -2,21 +2,22 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import get_args
 
 from opsched.dsl import dtypes
+from opsched.dsl.arithmetic import FALSE, TRUE
 from opsched.dsl.conditions import implied
 from opsched.dsl.dtypes import ALIGNMENT
-from opsched.dsl.expr import Array, Load, loads_in
+from opsched.dsl.expr import Array, Checked, Load, loads_in, walk
 from opsched.dsl.facts import Facts
 from opsched.dsl.index import ZERO, Index, Size, Var
 from opsched.dsl.node import Expr
 from opsched.dsl.tensor import Tensor
 from opsched.schedule.stage import LoopKind, Request
 from opsched.vdevice.device import VDevice
-from opsched.vdevice.instruction import Instruction
+from opsched.vdevice.instruction import DRAM, Instruction
 
 RESIDENT = Size("resident", 0, 1)
 """1 if the device still holds what the last call left there for this one."""
@@ -268,6 +269,12 @@ def buffer_of(load: Load) -> Buffer:
     return load.source
 
 
+def memory_of(load: Load, device: VDevice) -> str:
+    """Every scope that is not on chip is in DRAM."""
+    scope = buffer_of(load).scope
+    return scope if scope in device.memories else DRAM
+
+
 def bodies(stmt: Stmt) -> tuple[Body, ...]:
     if type(stmt) not in _NESTED:
         return ()
@@ -323,6 +330,17 @@ def naming(var: Var, value: Index, loop: For, body: Body) -> For:
 
 def with_range(loop: For, start: Index, stop: Index, body: Body) -> For:
     return For(loop.var, start, stop, body, loop.kind, loop.reduces, loop.line, loop.known)
+
+
+def nested(loops: Sequence[For], body: Body) -> Body:
+    """A body inside these loops, in place of their own."""
+    for loop in reversed(loops):
+        body = (with_range(loop, loop.start, loop.stop, body),)
+    return body
+
+
+def when(condition: Expr, body: Body) -> Body:
+    return body if condition is TRUE else () if condition is FALSE else (If(condition, body),)
 
 
 def each(body: Iterable[Stmt], change: Callable[[Stmt], Iterable[Stmt]]) -> Body:
@@ -451,6 +469,18 @@ def buffers_read(body: Iterable[Stmt]) -> set[Buffer]:
 
 def has_loops(body: Iterable[Stmt], *kinds: LoopKind) -> bool:
     return any(isinstance(stmt, For) and stmt.kind in kinds for stmt in statements(body))
+
+
+def has_calls(body: Iterable[Stmt]) -> bool:
+    return any(isinstance(stmt, Call) for stmt in statements(body))
+
+
+def variables_set(inside: Sequence[Stmt]) -> set[Var]:
+    """Those to which these statements themselves give values: loops, lanes and positions."""
+    found = {stmt.var for stmt in inside if isinstance(stmt, For | Check)}
+    found.update(s.lane for s in inside if isinstance(s, Store) and s.lane is not None)
+    parts = walk(*(expr for stmt in inside for expr in expressions(stmt)))
+    return found.union(part.var for part in parts if isinstance(part, Checked))
 
 
 def instructions_in(body: Iterable[Stmt]) -> list[Instruction]:

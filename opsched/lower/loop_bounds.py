@@ -15,6 +15,7 @@ from opsched.dsl.intervals import highest
 from opsched.dsl.node import Expr
 from opsched.dsl.rewrite import substituter
 from opsched.dsl.simplify import simplify, simplify_index
+from opsched.lower.crossings import crossing, is_linear
 from opsched.lower.padding import harmless, sums_only_zeros, wants_whole_tiles
 from opsched.lower.regions import Loop, Path, Span, ranges_of
 from opsched.schedule.extents import pass_down, pass_up
@@ -56,6 +57,12 @@ class Nest:
     @property
     def loops(self) -> Path:
         return (*self.shared.loops, *self.update.loops)
+
+    def down_to(self, axis: Axis) -> Path:
+        """Its loops as far as the last that an axis has become. Empty if the axis is gone."""
+        pieces = set(self.stage.loops_of(axis))
+        depth = max((n + 1 for n, loop in enumerate(self.loops) if loop.axis in pieces), default=0)
+        return self.loops[:depth]
 
 
 def build_nest(
@@ -182,10 +189,10 @@ def _bound(
         entered = [other for other in unopened if not (inner and other.axis.reduces)]
         below = entered[-1].facts if entered else facts
         hopeful = (highest(claim, ranges_of(unopened), below) for claim in pending)
-        claims += [claim for claim in hopeful if claim is not None and _linear(claim, loop.var)]
+        claims += [claim for claim in hopeful if claim is not None and is_linear(claim, loop.var)]
         start, stop = _range(loop, claims, facts)
         facts = facts.within(loop.var, start, stop)
-        kept = [t for t in due if not all(_linear(c, loop.var) for c in exact_claims(t) or [ONE])]
+        kept = [t for t in due if not all(is_linear(c, loop.var) for c in exact_claims(t) or [ONE])]
         guard = simplify(all_of(*kept), facts)
         facts = facts.assume(*claims)
         bounded.append(
@@ -203,18 +210,9 @@ def _reads(test: Expr) -> bool:
     return any(isinstance(part, Load | Checked) for part in walk(test))
 
 
-def _linear(claim: Index, var: Var) -> bool:
-    stride = ix.stride_of(claim, var)
-    return stride is not None and stride.is_constant and stride is not ZERO
-
-
 def _range(loop: Loop, claims: list[Index], facts: Facts) -> tuple[Index, Index]:
     starts, stops = [ZERO], [loop.extent]
     for claim in claims:
-        if _linear(claim, loop.var):
-            stride, rest = ix.factor_out(claim, loop.var)
-            if stride.offset > 0:
-                starts.append(ix.ceildiv(-rest, stride))
-            else:
-                stops.append(ix.floordiv(rest, -stride) + 1)
+        if found := crossing(claim, loop.var):
+            (starts if found.rises else stops).append(found.at)
     return ix.extremum("max", starts, facts.proves), ix.extremum("min", stops, facts.proves)

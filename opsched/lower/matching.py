@@ -5,20 +5,20 @@ from __future__ import annotations
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property, lru_cache
+from functools import cached_property
 from itertools import combinations
 
 from opsched.dsl import dtypes
 from opsched.dsl import index as ix
-from opsched.dsl.arithmetic import TRUE, holds
-from opsched.dsl.conditions import exact_claims
-from opsched.dsl.expr import Load, Select, loads_in
+from opsched.dsl.arithmetic import holds
+from opsched.dsl.expr import Load
 from opsched.dsl.facts import Facts
 from opsched.dsl.index import ONE, ZERO, Axis, Index, Var
 from opsched.dsl.node import Expr
 from opsched.dsl.simplify import simplify_index
 from opsched.lower import ir
 from opsched.lower.advice import only_padding, other_value
+from opsched.lower.bindings import bindings, data_claims, pattern_of
 from opsched.lower.fitting import (
     CONDITIONS,
     MEMORIES,
@@ -33,11 +33,10 @@ from opsched.lower.fitting import (
     quotient,
 )
 from opsched.lower.flatten import flat_offset
-from opsched.lower.immediates import solve_immediates
 from opsched.lower.ir import Body, Call, For, If, Store
 from opsched.lower.lookups import fit_lookups
 from opsched.lower.requirements import misaligned, unmet_condition, wrong_memory
-from opsched.lower.unify import Binding, unify
+from opsched.lower.unify import Binding
 from opsched.vdevice.device import VDevice
 from opsched.vdevice.instruction import Instruction, Operand
 
@@ -68,54 +67,15 @@ class Match:
 
 def match(instruction: Instruction, subject: Subject) -> Match | Mismatch:
     failures = []
-    for binding, as_bytes in _bindings(instruction, subject.store):
+    for binding, as_bytes in bindings(instruction, subject.store):
         outcome = _Matcher(instruction, subject, binding, as_bytes=as_bytes).run()
         if isinstance(outcome, Match):
             return outcome
         failures.append(outcome)
     if failures:
         return max(failures, key=lambda failure: failure.progress)
-    value, pattern = subject.store.values[0], _pattern(instruction)[1]
+    value, pattern = subject.store.values[0], pattern_of(instruction)[1]
     return other_value(subject.stage, value, instruction.name, pattern)
-
-
-def computes_alike(instruction: Instruction, store: Store) -> bool:
-    """Whether the values match, whatever the loops and the memories are."""
-    return not instruction.is_operator and any(_bindings(instruction, store))
-
-
-@lru_cache(maxsize=256)
-def _pattern(instruction: Instruction) -> tuple[Load, Expr]:
-    meaning = instruction.definition
-    result = Load(instruction.operands[0].tensor, meaning.axes)
-    values = meaning.combiner((result,), meaning.values) if meaning.combiner else meaning.values
-    return result, values[0]
-
-
-def _bindings(instruction: Instruction, store: Store) -> Iterator[tuple[Binding, bool]]:
-    """Each with whether it treats the stage's elements as their bytes, as a copy of bytes may."""
-    if len(store.targets) != 1 or instruction.definition.where is not TRUE:
-        return
-    (result, pattern), target, value = _pattern(instruction), store.targets[0], store.values[0]
-    if isinstance(pattern, Load) and isinstance(value, Load) and pattern.dtype == "uint8":
-        yield Binding({result: target, pattern: value}), True
-        return
-    starts = [Binding({result: target})]
-    if isinstance(pattern, Select) and _padding(pattern):
-        # The instruction pads. The conditions on both sides become margins of axes and of loops.
-        if isinstance(value, Select) and _padding(value):
-            starts, value = list(unify(pattern.otherwise, value.otherwise, starts[0])), value.then
-        pattern = pattern.then
-    for binding in (found for start in starts for found in unify(pattern, value, start)):
-        if (scalars := solve_immediates(binding.numbers)) is not None:
-            yield binding.equating(*scalars), False
-
-
-def _padding(value: Expr) -> list[Index]:
-    """The claims under which a value is data, if elsewhere it is padding."""
-    if not isinstance(value, Select) or loads_in(value.otherwise):
-        return []
-    return exact_claims(value.condition) or []
 
 
 def _margins(claims: list[Index], var: Var, start: Index, stop: Index) -> tuple[Index, Index]:
@@ -144,8 +104,8 @@ class _Matcher:
     ) -> None:
         self.instruction, self.subject, self.binding = instruction, subject, binding
         self.as_bytes = as_bytes
-        self.wanted_claims = _padding(_pattern(instruction)[1])
-        self.claims = _padding(subject.store.values[0]) if self.wanted_claims else []
+        self.wanted_claims = data_claims(pattern_of(instruction)[1])
+        self.claims = data_claims(subject.store.values[0]) if self.wanted_claims else []
         self.patterns, self.loads = list(binding.loads), list(binding.loads.values())
         self.looked_up = {lookup.var: ZERO for lookup, _ in binding.lookups}
 
@@ -394,18 +354,3 @@ def _at_least(index: Index, bound: int) -> list[Index]:
         if factor > 0 and len(monomial) == 1:
             return _at_least(monomial[0], -((index.offset - bound) // factor))
     return [index - bound]
-
-
-def perfect_nest(body: Body) -> tuple[tuple[For, ...], Store] | None:
-    """The loops and the store of a body that has nothing else."""
-    loops: list[For] = []
-    while len(body) == 1 and isinstance(body[0], For):
-        loops.append(body[0])
-        body = body[0].body
-    return (tuple(loops), body[0]) if len(body) == 1 and isinstance(body[0], Store) else None
-
-
-def nested(loops: Sequence[For], body: Body) -> Body:
-    for loop in reversed(loops):
-        body = (replace(loop, body=body),)
-    return body

@@ -7,12 +7,11 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import cast
 
-from opsched.dsl import dtypes
 from opsched.dsl import index as ix
-from opsched.dsl.arithmetic import TRUE, all_of, select
+from opsched.dsl.arithmetic import TRUE, all_of
 from opsched.dsl.expr import Checked, Load
 from opsched.dsl.facts import Facts
-from opsched.dsl.index import ZERO, Index, Var
+from opsched.dsl.index import Index, Var
 from opsched.dsl.node import Expr
 from opsched.dsl.reducers import in_any_order
 from opsched.dsl.rewrite import load_rewriter
@@ -34,12 +33,12 @@ from opsched.lower.ir import (
     Stmt,
     Store,
 )
+from opsched.lower.lanes import in_lanes
 from opsched.lower.loop_bounds import Nest, Run
 from opsched.lower.operator_calls import operator_call
 from opsched.lower.overlapping import in_pieces
 from opsched.lower.prefetching import prefetches
 from opsched.lower.regions import Loop
-from opsched.lower.tidy import substitute_body
 from opsched.schedule.stage import Operator
 from opsched.schedule.state import Schedule
 from opsched.schedule.steps import attempting
@@ -53,10 +52,6 @@ def build_nests(schedule: Schedule, name: str) -> Kernel:
     body = builder.inside(None, ())
     notes = {stage.id: stage.notes for stage in schedule.stages if stage.notes}
     return Kernel(name, schedule.device, schedule.facts, builder.found.arguments, body, notes=notes)
-
-
-def _when(condition: Expr, body: Body) -> Body:
-    return body if condition is TRUE else (If(condition, body),)
 
 
 class _Builder:
@@ -86,7 +81,7 @@ class _Builder:
     def wrap(self, loops: Sequence[Loop], body: Body, lanes: Loop | None = None) -> Body:
         """A reducing loop is vectorized only if it is `lanes`, and otherwise keeps its order."""
         for loop in reversed(loops):
-            inner = _when(loop.guard, self.inside(loop, body))
+            inner = ir.when(loop.guard, self.inside(loop, body))
             ordered = loop.axis.reduces and loop.kind == "vectorize" and loop is not lanes
             kind = "serial" if ordered else loop.kind
             note = self.schedule.by_id[loop.stage].annotations.get(loop.axis)
@@ -98,17 +93,17 @@ class _Builder:
         stage, combiner = nest.stage, nest.stage.definition.combiner
         body: Body = ()
         if stage.is_scan:
-            body = _when(nest.update.guard, self.wrap(nest.update.loops, ()))
+            body = ir.when(nest.update.guard, self.wrap(nest.update.loops, ()))
         elif stage.is_scatter:
-            body = _when(nest.update.guard, self.wrap(nest.update.loops, self.scatter(nest)))
+            body = ir.when(nest.update.guard, self.wrap(nest.update.loops, self.scatter(nest)))
         elif stage.operator is not None:
-            body = _when(nest.update.guard, self.operator(nest, stage.operator))
+            body = ir.when(nest.update.guard, self.operator(nest, stage.operator))
         else:
             targets = tuple(self.found.storage[t].element(nest.point) for t in stage.tensors)
             if nest.init is not None:
                 body = self.initial(nest, nest.init, targets)
             body += self.update(nest, targets, combiner)
-        body = _when(nest.shared.guard, self.wrap(nest.shared.loops, body))
+        body = ir.when(nest.shared.guard, self.wrap(nest.shared.loops, body))
         if stage.id in self.found.once and not nest.site:
             body = (If(RESIDENT == 0, body),)
         return Produce(stage.id, body, stage.double_buffer_line)
@@ -124,7 +119,7 @@ class _Builder:
         for check in reversed(positions):
             if isinstance(check, Checked):
                 body = (Check(check.var, check.position, check.extent, body, check.subject),)
-        return _when(self.to_buffers(nest.update.where), body)
+        return ir.when(self.to_buffers(nest.update.where), body)
 
     def operator(self, nest: Nest, operator: Operator) -> Body:
         """The loops over its inputs' own dimensions only stand for what it reads."""
@@ -177,7 +172,7 @@ class _Builder:
         runs = all(self.schedule.facts.positive(axis.extent) for axis in definition.reduce_axes)
         first = TRUE if runs and _starts_afresh(nest) else None
         body = self.mark(nest, self.wrap(run.loops[cut:], (store,)), first, initial=True)
-        return _when(run.guard, self.wrap(run.loops[:cut], body))
+        return ir.when(run.guard, self.wrap(run.loops[:cut], body))
 
     def update(self, nest: Nest, targets: tuple[Load, ...], combiner: Combiner | None) -> Body:
         run = nest.update
@@ -186,13 +181,18 @@ class _Builder:
         tail = max((n + 1 for n, loop in enumerate(loops) if not loop.axis.reduces), default=0)
         vector = [loop for loop in loops[tail:] if loop.kind == "vectorize"][-1:]
         if combiner is not None and vector and nest.request is None and in_any_order(combiner):
-            body = self.in_lanes(nest, loops[tail:], vector[0], targets, combiner)
+
+            def updates(partials: tuple[Load, ...]) -> Body:
+                return self.wrap(loops[tail:], self.store(nest, partials), vector[0])
+
+            processor = self.schedule.device.processor
+            body = in_lanes(vector[0], targets, combiner, updates, processor.vector_bytes)
             cut = tail
         else:
             outer = [loop.var == loop.start for loop in loops[:cut] if loop.axis.reduces]
             first = all_of(*outer) if _starts_afresh(nest) else None
             body = self.mark(nest, self.wrap(loops[cut:], self.store(nest, targets)), first)
-        return _when(run.guard, self.wrap(loops[:cut], body))
+        return ir.when(run.guard, self.wrap(loops[:cut], body))
 
     def store(self, nest: Nest, targets: tuple[Load, ...]) -> Body:
         combiner, values = (
@@ -200,100 +200,7 @@ class _Builder:
             tuple(map(self.to_buffers, nest.update.values)),
         )
         statement = Store(targets, combiner(targets, values) if combiner else values)
-        return _when(self.to_buffers(nest.update.where), (statement,))
-
-    def in_lanes(
-        self,
-        nest: Nest,
-        loops: list[Loop],
-        vector: Loop,
-        targets: tuple[Load, ...],
-        combiner: Combiner,
-    ) -> Body:
-        """A vectorized reduction: a partial result for each lane, combined at the end."""
-        # A few vectors hide the latency of the additions. More would only have to be summed up.
-        element = max(dtypes.byte_size(target.dtype) for target in targets)
-        lanes = max(self.schedule.device.processor.vector_bytes // element, 1)
-        count = int(vector.var.high) + 1
-        ragged = vector.start is ZERO and vector.stop is ix.as_index(count) and count > lanes
-        ragged = ragged and count % lanes > 0
-        width = ix.as_index(min(1 << count.bit_length() - 1 if ragged else count, 4 * lanes))
-        partials = tuple(
-            Buffer(f"{nest.stage.id}.lanes{n or ''}", target.dtype, (width,), width, "local")
-            for n, target in enumerate(targets)
-        )
-
-        def at(lane: ix.Index) -> tuple[Load, ...]:
-            return tuple(Load(partial, (lane,)) for partial in partials)
-
-        lane = Var("lane", 0, width.high - 1)
-        updates = self.wrap(loops, self.store(nest, at(ix.mod(vector.var, width))), vector)
-        if ragged:
-            updates = _with_last_vector(updates, vector.var, partials, lanes)
-        body = (
-            For(lane, ZERO, width, (Store(at(lane), combiner.identity),), "vectorize"),
-            *(_in_pieces(updates, vector.var, width) if vector.var.high >= width.high else updates),
-        )
-        while int(width) % 2 == 0:
-            width //= 2
-            lane = Var("lane", 0, width.high - 1)
-            halved = Store(at(lane), combiner(at(lane), at(lane + width)))
-            body += (For(lane, ZERO, width, (halved,), "vectorize"),)
-        last = Store(targets, combiner(targets, at(lane)))
-        return (Allocate(partials, (*body, For(lane, ZERO, width, (last,), reduces=True))),)
-
-
-def _with_last_vector(body: Body, var: Var, partials: Sequence[Buffer], lanes: int) -> Body:
-    """With the end of the loop over `var` as one whole vector, of which only new lanes count.
-
-    A whole vector that is read just after parts of it were written would wait for memory.
-    """
-    lane = Var("lane", 0, lanes - 1)
-    first = load_rewriter(lambda x: Load(x.source, (lane,)) if x.source in partials else x)
-    left = (int(var.high) + 1) % lanes
-
-    def masked(stmt: Stmt) -> Body:
-        if not isinstance(stmt, Store) or stmt.targets[0].source not in partials:
-            return (ir.descend(stmt, masked),)
-        pairs = zip(stmt.values, stmt.targets, strict=True)
-        return (replace(stmt, values=tuple(select(lane >= lanes - left, *pair) for pair in pairs)),)
-
-    def visit(stmt: Stmt) -> Body:
-        if not isinstance(stmt, For) or stmt.var is not var:
-            return (ir.descend(stmt, visit),)
-        last = substitute_body(
-            ir.map_expressions(stmt.body, first), {var: stmt.stop - lanes + lane}
-        )
-        end = replace(stmt, var=lane, stop=ix.as_index(lanes), body=ir.each(last, masked))
-        return replace(stmt, stop=stmt.stop - left), end
-
-    return ir.each(body, visit)
-
-
-def _in_pieces(body: Body, var: Var, width: ix.Index) -> Body:
-    """With the vectorized loop over `var` cut into ones of at most `width` iterations."""
-
-    def visit(stmt: Stmt) -> Body:
-        if not isinstance(stmt, For) or stmt.var is not var:
-            return (ir.descend(stmt, visit),)
-        outer, inner = (
-            Var(f"{var.name}.outer", 0, var.high // width.high),
-            Var(f"{var.name}.inner", 0, width.high - 1),
-        )
-        start, stop = (
-            ix.maximum(stmt.start - outer * width, 0),
-            ix.minimum(stmt.stop - outer * width, width),
-        )
-        piece = replace(
-            stmt,
-            var=inner,
-            start=start,
-            stop=stop,
-            body=substitute_body(stmt.body, {var: outer * width + inner}),
-        )
-        return (For(outer, ZERO, ix.ceildiv(stmt.stop, width), (piece,), reduces=True),)
-
-    return ir.each(body, visit)
+        return ir.when(self.to_buffers(nest.update.where), (statement,))
 
 
 def _starts_afresh(nest: Nest) -> bool:

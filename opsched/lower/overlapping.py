@@ -26,9 +26,8 @@ def in_pieces(schedule: Schedule, found: Attachments, nest: Nest, site: Site) ->
     require(host and not host.site, f"{site.stage} has no loops at the root", "a stage that has")
     assert host is not None
     require(host.stage.during is None, f"{site.stage} is itself in pieces", "another stage")
-    pieces = set(host.stage.loops_of(site.axis))
-    depth = max((n + 1 for n, loop in enumerate(host.loops) if loop.axis in pieces), default=0)
-    loops = host.loops[:depth]
+    loops = host.down_to(site.axis)
+    depth = len(loops)
     entered = host.shared.guard is TRUE and (
         depth <= len(host.shared.loops) or host.update.guard is TRUE
     )

@@ -46,7 +46,9 @@ def legalize(kernel: Kernel) -> Kernel:
     return replace(kernel, body=ir.map_expressions(kernel.body, legalizer()))
 
 
-PASSES: dict[str, tuple[Callable[[Kernel], Kernel], ...]] = {
+Pass = Callable[[Kernel], Kernel]
+
+PASSES: dict[str, tuple[Pass, ...]] = {
     "nests": (tidy_keeping_loops,),
     "tensorize": (tensorize, tidy_keeping_loops, assign_threads, note_iterations),
     "flatten": (flatten, distribute),
@@ -82,13 +84,13 @@ def lower_stepwise(kernel: Kernel) -> dict[str, Kernel]:
         raise ScheduleError(
             f"{kernel.device.name} adds passes after {title!r}; the passes are {', '.join(PASSES)}"
         )
-    tidied = None
+    tidied: dict[Pass, Kernel] = {}
     for title, passes in PASSES.items():
         for run in (*passes, *added.get(title, ())):
-            if run is not tidy:
+            if run not in (tidy, tidy_keeping_loops):
                 kernel = run(kernel)
-            elif kernel is not tidied:
-                kernel = tidied = tidy(kernel)
+            elif kernel is not tidied.get(run):
+                kernel = tidied[run] = run(kernel)
         after[title] = kernel
         if title in added:
             _verify_last(after)
@@ -121,14 +123,15 @@ def lower(
 ) -> list[Kernel]:
     if not rooms and not any(map(keeps_residents, blocks.values())):
         return [replace(_alone(block, name), name=name) for name, block in blocks.items()]
-    return [_last(with_room(kernel, rooms or {})) for kernel in first_kernels(blocks)]
+    return [finished(with_room(kernel, rooms or {})) for kernel in first_kernels(blocks)]
 
 
 def _alone(block: Schedule, name: str) -> Kernel:
     if block not in _lowered:
-        _lowered[block] = _last(*first_kernels({name: block}))
+        _lowered[block] = finished(*first_kernels({name: block}))
     return _lowered[block]
 
 
-def _last(kernel: Kernel) -> Kernel:
+def finished(kernel: Kernel) -> Kernel:
+    """From a block's first nests."""
     return list(lower_stepwise(kernel).values())[-1]

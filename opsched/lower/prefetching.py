@@ -24,16 +24,15 @@ def prefetches(
     schedule: Schedule, found: Attachments, nest: Nest, ahead: Lookahead
 ) -> tuple[Loop, Body]:
     """The hints, and the loop at whose start they go."""
-    pieces = set(nest.stage.loops_of(ahead.axis))
-    depth = max((n + 1 for n, loop in enumerate(nest.loops) if loop.axis in pieces), default=0)
-    path: Path = (*nest.site, *nest.loops[:depth])
+    own = nest.down_to(ahead.axis)
+    path: Path = (*nest.site, *own)
     what = f"prefetch {ahead.symid} at {nest.stage.id}'s {ahead.axis.name}"
     for tensor, storage in found.storage.items():
         uses = [use for use in found.uses[tensor] if use.path[: len(path)] == path]
         if tensor in nest.stage.tensors and nest.stage.operator is None and not nest.stage.storage:
             around = (*nest.site, *nest.loops)
             uses = [Use(nest.stage.id, nest.point, around, (), nest.update.facts)]
-        if storage.buffer.name == ahead.symid and uses and depth:
+        if storage.buffer.name == ahead.symid and uses and own:
             break
     else:
         raise refused(
@@ -48,7 +47,7 @@ def prefetches(
     later = [
         ix.substitute_index(span.origin, {loop.var: loop.var + ahead.offset}) for span in spans
     ]
-    issued = {own for s in schedule.stages for given in s.requests for own in s.loops_of(given)}
+    issued = {a for s in schedule.stages for given in s.requests for a in s.loops_of(given)}
     inner = tuple(takewhile(lambda step: step.axis not in issued, uses[0].path[len(path) :]))
     steps = inner[: max((n + 1 for n, step in enumerate(inner) if step.axis.reduces), default=0)]
     steps = _computing(found, path) or steps

@@ -1,6 +1,7 @@
 """The loop IR as readable, Python-like text."""
 
 from collections.abc import Iterator, Mapping
+from typing import Any
 
 from opsched.dsl.expr import Array
 from opsched.dsl.index import ZERO, Size, Var
@@ -97,7 +98,7 @@ class _Printer:
             yield from self.body(inner, indent + "  ", names)
 
 
-def unused_name(name: str, names: Mapping[Var, str]) -> str:
+def unused_name(name: str, names: Mapping[Any, str]) -> str:
     """With as many primes as tell it from those of the variables around it."""
     while name in names.values():
         name += "'"

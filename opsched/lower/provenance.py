@@ -5,6 +5,7 @@ from dataclasses import replace
 from opsched.dsl.index import Index
 from opsched.lower import ir
 from opsched.lower.ir import Body, Call, For, Kernel, Stmt
+from opsched.lower.printer import unused_name
 
 
 def note_iterations(kernel: Kernel) -> Kernel:
@@ -14,10 +15,8 @@ def note_iterations(kernel: Kernel) -> Kernel:
         if isinstance(stmt, Call):
             return (replace(stmt, iteration=loops),)
         if isinstance(stmt, For) and stmt.var.high > 0:
-            name = stmt.var.name
-            while any(name == other for other, _ in loops):
-                name += "'"
-            loops = (*loops, (name, stmt.var))
+            taken = {var: name for name, var in loops}
+            loops = (*loops, (unused_name(stmt.var.name, taken), stmt.var))
         return (ir.descend(stmt, lambda inner: visit(inner, loops)),)
 
     if not kernel.device.is_accelerator:

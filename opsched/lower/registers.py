@@ -8,7 +8,7 @@ from itertools import combinations
 
 from opsched.dsl import index as ix
 from opsched.dsl.arithmetic import holds
-from opsched.dsl.expr import Checked, Load, walk
+from opsched.dsl.expr import Load
 from opsched.dsl.facts import Facts
 from opsched.dsl.index import ONE, ZERO, Index, Size, Var
 from opsched.dsl.rewrite import load_rewriter
@@ -79,8 +79,7 @@ def _promotable(loop: For, facts: Facts, processor: Processor) -> dict[Buffer, l
         call.instruction in processor.instructions for call in calls
     ):
         return {}
-    moving = {stmt.var for stmt in inside if isinstance(stmt, For | ir.Check)}
-    moving |= {e.var for s in inside for e in walk(*ir.expressions(s)) if isinstance(e, Checked)}
+    moving = ir.variables_set(inside)
     local = set(ir.allocated([loop]))
     certain: dict[Buffer, dict[_Piece | None, None]] = defaultdict(dict)
     for store in _certain_stores(loop.body, facts.within(loop.var, loop.start, loop.stop)):

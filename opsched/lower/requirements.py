@@ -15,7 +15,7 @@ from opsched.lower.advice import other_memory
 from opsched.lower.fitting import CONDITIONS, Mismatch, quotient
 from opsched.lower.flatten import flat_offset
 from opsched.vdevice.device import VDevice
-from opsched.vdevice.instruction import DRAM, Instruction, Operand
+from opsched.vdevice.instruction import Instruction, Operand
 
 
 def wrong_memory(
@@ -23,10 +23,7 @@ def wrong_memory(
 ) -> Mismatch | None:
     if device.unconstrained:
         return None
-    places: dict[Operand, tuple[Load, str]] = {}
-    for operand, load in loads.items():
-        scope = ir.buffer_of(load).scope
-        places[operand] = load, scope if scope in device.memories else DRAM
+    places = {operand: (load, ir.memory_of(load, device)) for operand, load in loads.items()}
     return other_memory(stage, instruction, places)
 
 

@@ -10,8 +10,9 @@ from opsched.dsl.expr import Apply, Load, Select, loads_in, walk
 from opsched.dsl.node import Expr
 from opsched.dsl.rewrite import load_rewriter, replacer
 from opsched.lower import ir
-from opsched.lower.ir import Allocate, Body, Buffer, If, Stmt, Store
-from opsched.lower.matching import Subject, nested
+from opsched.lower.crossings import crossing
+from opsched.lower.ir import Allocate, Body, Buffer, If, Stmt, Store, nested
+from opsched.lower.matching import Subject
 
 
 def by_condition(subject: Subject) -> Body | None:
@@ -24,14 +25,12 @@ def by_condition(subject: Subject) -> Body | None:
     at = max((n for n, loop in enumerate(loops) if loop.var in claim.vars), default=None)
     if at is None:
         return (If(holds(claim), whole, whole),)
-    loop, stride = loops[at], ix.stride_of(claim, loops[at].var)
-    if stride is None or not stride.is_constant:
+    loop = loops[at]
+    if (found := crossing(claim, loop.var)) is None:
         return None
-    rest = claim - stride * loop.var
-    cut = ix.ceildiv(-rest, stride) if stride.offset > 0 else ix.floordiv(rest, -stride) + 1
     parts = (
-        replace(loop, stop=ix.minimum(loop.stop, cut)),
-        replace(loop, start=ix.maximum(loop.start, cut)),
+        replace(loop, stop=ix.minimum(loop.stop, found.at)),
+        replace(loop, start=ix.maximum(loop.start, found.at)),
     )
     return tuple(
         stmt

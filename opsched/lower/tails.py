@@ -7,9 +7,10 @@ from opsched.dsl import index as ix
 from opsched.dsl.arithmetic import holds
 from opsched.dsl.conditions import exact_claims
 from opsched.dsl.facts import Facts
-from opsched.dsl.index import Index, Size, Var
+from opsched.dsl.index import Index, Size
 from opsched.dsl.intervals import lowest
 from opsched.lower import ir
+from opsched.lower.crossings import crossing
 from opsched.lower.ir import Body, For, If, Kernel, Stmt
 from opsched.lower.threads import inner_parallel
 from opsched.lower.tidy import tidy_body
@@ -107,19 +108,10 @@ def _inside(stmt: Stmt, facts: Facts, settled: frozenset[Index], edges: int) -> 
     stmt = ir.with_bodies(stmt, [_split(body, known, settled, edges) for body, known in pairs])
     match stmt:
         case For(body=(If() as test,), kind="serial") if test.otherwise:
-            ends = [_end(claim, stmt.var) for claim in exact_claims(test.condition) or [ix.ZERO]]
-            if all(end is not None for end in ends):
-                stops = [stmt.stop, *(end for end in ends if end is not None)]
-                cut = ix.maximum(stmt.start, ix.extremum("min", stops, facts.proves))
-                return replace(stmt, stop=cut, body=test.body), replace(
-                    stmt, start=cut, body=test.otherwise
-                )
+            found = [crossing(c, stmt.var) for c in exact_claims(test.condition) or ()]
+            ends = [end.at for end in found if end and not end.rises]
+            if ends and len(ends) == len(found):
+                cut = ix.maximum(stmt.start, ix.extremum("min", [stmt.stop, *ends], facts.proves))
+                whole = replace(stmt, stop=cut, body=test.body)
+                return whole, replace(stmt, start=cut, body=test.otherwise)
     return (stmt,)
-
-
-def _end(claim: Index, var: Var) -> Index | None:
-    """The first value of var at which a claim fails, if it fails from there on."""
-    stride = ix.stride_of(claim, var)
-    if stride is None or not stride.is_constant or stride.offset >= 0:
-        return None
-    return ix.floordiv(claim - stride * var, -stride) + 1

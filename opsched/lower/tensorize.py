@@ -9,11 +9,12 @@ from opsched.dsl.expr import Load, Select
 from opsched.dsl.facts import Facts
 from opsched.lower import ir
 from opsched.lower.advice import SAME_OPERATIONS, asked, layout_stops_tiles
+from opsched.lower.bindings import computes_alike
 from opsched.lower.fitting import CONDITIONS, MEMORIES, Mismatch
 from opsched.lower.improvise import improvise
-from opsched.lower.ir import Body, Buffer, If, Kernel, Marked, Produce, Stmt, Store
+from opsched.lower.ir import Body, Buffer, For, If, Kernel, Marked, Produce, Stmt, Store, nested
 from opsched.lower.masks import MaskChecker
-from opsched.lower.matching import Subject, computes_alike, match, nested, perfect_nest
+from opsched.lower.matching import Subject, match
 from opsched.lower.reshaping import Takeovers, as_updates, by_condition
 from opsched.lower.tidy import tidy_body
 from opsched.schedule.refusal import handle, quoted, refused
@@ -21,6 +22,9 @@ from opsched.vdevice.instruction import DRAM, Instruction
 
 
 def tensorize(kernel: Kernel) -> Kernel:
+    if not any(isinstance(stmt, Marked) for stmt in ir.statements(kernel.body)):
+        _check_host_access(kernel.body, kernel, kernel.name)
+        return kernel
     tensorizer = _Tensorizer(kernel)
     body = kernel.body
     # Updates go first: an instruction that overwrites makes the initial value needless.
@@ -60,7 +64,7 @@ class _Tensorizer:
         body = self.replaced(marked, candidates, facts)
         if isinstance(body, Mismatch):
             raise self.refusal(marked, body)
-        used = [s.instruction for s in ir.statements(body) if isinstance(s, ir.Call)]
+        used = ir.instructions_in(body)
         reset = used[0].reset if used else None
         if reset is not None and reset.overwrites and marked.first is not None:
             first = self.replaced(marked, [reset], facts)
@@ -108,7 +112,7 @@ class _Tensorizer:
         conditions = [s.condition for s in ir.statements(body) if isinstance(s, If)]
 
         def visit(stmt: Stmt, known: Facts) -> Body:
-            if (nest := perfect_nest((stmt,))) is None:
+            if (nest := _perfect_nest((stmt,))) is None:
                 return (ir.descend_knowing(stmt, known, visit),)
             outcome = self.nest(
                 marked,
@@ -248,6 +252,15 @@ class _Tensorizer:
         return furthest
 
 
+def _perfect_nest(body: Body) -> tuple[tuple[For, ...], Store] | None:
+    """The loops and the store of a body that has nothing else."""
+    loops: list[For] = []
+    while len(body) == 1 and isinstance(body[0], For):
+        loops.append(body[0])
+        body = body[0].body
+    return (tuple(loops), body[0]) if len(body) == 1 and isinstance(body[0], Store) else None
+
+
 def _on_chip(body: Body, memories: Container[str]) -> list[Buffer]:
     used = ir.buffers_read(body) | ir.buffers_written(body)
     return sorted((buffer for buffer in used if buffer.scope in memories), key=lambda b: b.name)
@@ -276,7 +289,7 @@ def _how_to_issue(stmt: Stmt, stage: str, kernel: Kernel) -> str:
 
 
 def _check_host_access(body: Body, kernel: Kernel, stage: str) -> None:
-    for stmt in body:
+    for stmt in body if kernel.device.memories else ():
         if isinstance(stmt, Store | If) and (
             own := _on_chip((ir.with_bodies(stmt, ((), ())),), kernel.device.memories)
         ):

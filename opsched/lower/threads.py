@@ -8,7 +8,7 @@ from opsched.dsl.facts import Facts
 from opsched.dsl.index import ONE, ZERO, Index, Var
 from opsched.dsl.intervals import highest
 from opsched.lower import ir
-from opsched.lower.ir import Body, Call, For, If, Kernel, Stmt
+from opsched.lower.ir import Body, For, If, Kernel, Stmt
 from opsched.schedule.refusal import refused
 
 
@@ -37,7 +37,7 @@ def assign_threads(kernel: Kernel) -> Kernel:
 
     def visit(stmt: Stmt, *, free: bool) -> Body:
         if isinstance(stmt, For) and stmt.kind == "parallel":
-            if device.is_accelerator and any(isinstance(s, Call) for s in ir.statements([stmt])):
+            if device.is_accelerator and ir.has_calls([stmt]):
                 why = (
                     f"it holds instructions, and {device.name} takes them from one thread, in order"
                 )

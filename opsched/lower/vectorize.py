@@ -14,6 +14,7 @@ from opsched.dsl.index import ZERO, Index, Var
 from opsched.dsl.intervals import lowest
 from opsched.dsl.rewrite import load_rewriter
 from opsched.lower import ir
+from opsched.lower.crossings import crossing
 from opsched.lower.ir import Allocate, Body, For, If, Kernel, Produce, Stmt, Store
 from opsched.lower.tidy import substitute_body, tidy_body
 from opsched.schedule.domains import in_range
@@ -32,9 +33,7 @@ def vectorize(kernel: Kernel) -> Kernel:
 
     def visit(stmt: Stmt, facts: Facts) -> Body:
         if isinstance(stmt, For) and stmt.kind == "vectorize":
-            if not any(
-                isinstance(s, For) and s.kind == "vectorize" for s in ir.statements(stmt.body)
-            ):
+            if not ir.has_loops(stmt.body, "vectorize"):
                 hints = tuple(s for s in stmt.body if isinstance(s, ir.Prefetch))
                 work = tuple(s for s in stmt.body if not isinstance(s, ir.Prefetch))
                 sinkers = (_Sinker(s, vector_bytes, hints) for s in _overlapped(stmt, vector_bytes))
@@ -117,7 +116,7 @@ class _Sinker:
                 parts = (replace(self, loop=part) for part in self.partition(stmt, facts))
                 return tuple(new for part in parts for new in part.store(stmt, facts))
             # An instruction takes its operands dense, so their lanes cannot be interleaved.
-            case Allocate() if not any(isinstance(s, ir.Call) for s in ir.statements(stmt.body)):
+            case Allocate() if not ir.has_calls(stmt.body):
                 return (ir.descend_knowing(self.per_lane(stmt), facts, self.statement),)
             case For() | If() | ir.Check() | Produce() if not varies:
                 return (
@@ -160,12 +159,8 @@ class _Sinker:
             known = facts.within(loop.var, loop.start, loop.stop)
             if all(can_blend(e, known) for e in walk(*store.values) if isinstance(e, Select)):
                 return [loop]
-        cuts = set()
-        for claim in _claims(store):
-            stride = ix.stride_of(claim, loop.var)
-            if stride is not None and stride is not ZERO and claim.vars == {loop.var}:
-                step, offset = int(stride), claim.offset
-                cuts.add(-(offset // step) if step > 0 else offset // -step + 1)
+        own = (claim for claim in _claims(store) if claim.vars == {loop.var})
+        cuts = {int(found.at) for claim in own if (found := crossing(claim, loop.var))}
         inside = [cut for cut in sorted(cuts) if loop.start.high < cut < loop.stop.low]
         ends = [loop.start, *map(ix.as_index, inside[:_MOST_CUTS]), loop.stop]
         return [replace(loop, start=start, stop=stop) for start, stop in pairwise(ends)]

@@ -39,7 +39,7 @@ class Store:
     def _open(self, *, create: bool) -> None:
         run = self._file.execute
         run("BEGIN IMMEDIATE" if create else "BEGIN")
-        if create and not run("SELECT count(*) FROM sqlite_schema").fetchone()[0]:
+        if create and not run("SELECT count(*) FROM sqlite_master").fetchone()[0]:
             run("CREATE TABLE results (kind TEXT, key TEXT, value TEXT, PRIMARY KEY (kind, key))")
             run(f"PRAGMA application_id = {_APPLICATION}")
             run(f"PRAGMA user_version = {VERSION}")

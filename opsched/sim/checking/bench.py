@@ -9,8 +9,9 @@ from numpy.typing import NDArray
 
 from opsched.dsl.facts import Facts
 from opsched.dsl.index import Index, as_index
+from opsched.emit.call_sites import call_lines
 from opsched.emit.device_model import device_model
-from opsched.emit.driver import call_lines, driver, driver_names
+from opsched.emit.driver import driver, driver_names
 from opsched.emit.names import Namer
 from opsched.emit.toolchain import support_files
 from opsched.errors import Error
