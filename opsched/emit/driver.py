@@ -128,7 +128,7 @@ def driver_names(
     device: VDevice, instructions: Sequence[Instruction]
 ) -> dict[Instruction | Memory, str]:
     """The identifiers that `driver` defines, besides those that start with opsched."""
-    namer = Namer(_LIBRARY)
+    namer = Namer((*_LIBRARY, "call", "workspace"))  # a kernel's parameters would hide those
     names: dict[Instruction | Memory, str] = {
         memory: namer.fresh(memory.name.upper()) for memory in device.memories.values()
     }

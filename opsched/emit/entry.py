@@ -43,8 +43,8 @@ _LARGEST = 1 << 62
 _MOST_OPTIMISED_STEPS = 16
 
 
-def plan_function(plan: FunctionPlan, symbol: str) -> str:
-    signature, namer = plan.signature, Namer(_PLAN_NAMES)
+def plan_function(plan: FunctionPlan, symbol: str, unit: Unit) -> str:
+    signature, namer = plan.signature, Namer({*unit.namer.taken, *_PLAN_NAMES})
 
     def name(var: Var) -> str:
         return namer.name(var, var.name)

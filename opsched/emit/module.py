@@ -139,7 +139,7 @@ def emit_module(
                 written[kernel.origin] = name, home.sites
             callees[kernel], own_sites = written[kernel.origin]
             sites.add(kernel, own_sites, kernel.like.renamed if kernel.like else str)
-        unit.functions.append(plan_function(plan, symbol))
+        unit.functions.append(plan_function(plan, symbol, unit))
         unit.functions.append(
             run_function(
                 plan, symbol, callees, sites.firsts, unit, begin if device.is_accelerator else None
