@@ -235,10 +235,12 @@ class Module:
             return replace(function, planned=planned)
         return function
 
-    def script(self) -> str:
-        """The Python that gives a module called `mod` the steps of every block of this one."""
-        parts = [grouping.script() for grouping in self._groupings.values()]
-        for name, grouping in self._groupings.items():
+    def script(self, funcname: str | None = None) -> str:
+        """The Python that gives a module called `mod` the steps of every function, or of one."""
+        names = self.functions if funcname is None else [self._name(funcname)]
+        groupings = {name: self._groupings[name] for name in names}
+        parts = [grouping.script() for grouping in groupings.values()]
+        for name, grouping in groupings.items():
             stepped = (handle for handle in grouping.handles.values() if handle.state.steps)
             parts += [script(handle.state, name, block_name(handle.initial)) for handle in stepped]
         return "\n".join(filter(None, parts))

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
-from opsched.cli.output import write_file
+from opsched.cli.output import Report, check_destination, write_file
 from opsched.dsl.dtypes import to_numpy
 from opsched.emit.program import Argument
 from opsched.emit.signature import describe
@@ -113,8 +113,13 @@ def _checked(argument: Argument, array: Array, path: Path) -> Array:
         raise ShapeError(f"{path}: {error}") from None
 
 
-def destinations(files: Sequence[Named], arguments: Sequence[Argument]) -> dict[Path, list[str]]:
+def destinations(
+    texts: Sequence[str], arguments: Sequence[Argument], read: Sequence[Path]
+) -> dict[Path, list[str]]:
     """The outputs for each file. With no name, a .npz takes all, and .npy files go in order."""
+    files = named_files(texts, arguments, "output")
+    for _, path in files:
+        check_destination(path, (".npy", ".npz"), read)
     names, found = [argument.name for argument in arguments], dict[Path, list[str]]()
     chosen = {name for name, _ in files}
     gaps = [name for name in names if name not in chosen]
@@ -134,6 +139,15 @@ def destinations(files: Sequence[Named], arguments: Sequence[Argument]) -> dict[
 
 def _is_archive(path: Path) -> bool:
     return path.suffix.lower() == ".npz"
+
+
+def write_outputs(
+    files: Mapping[Path, Sequence[str]], outputs: Mapping[str, Array], report: Report
+) -> None:
+    """To their `destinations`."""
+    for path, names in files.items():
+        write_arrays(path, {name: outputs[name] for name in names})
+    report.add("\n".join(f"Wrote {path}" for path in files), files=list(map(str, files)))
 
 
 def write_arrays(path: Path, arrays: Mapping[str, Array]) -> None:

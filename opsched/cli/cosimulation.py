@@ -11,9 +11,9 @@ import numpy as np
 import typer
 
 from opsched import rtl, vdevice
-from opsched.cli.arrays import destinations, named_files, write_arrays
+from opsched.cli.arrays import destinations, named_files, write_outputs
 from opsched.cli.model import Request, open_model
-from opsched.cli.output import Report, check_destination, check_folder
+from opsched.cli.output import Report, check_folder
 from opsched.cli.running import DIFFERS
 from opsched.cli.samples import sample_inputs
 from opsched.cli.waiting import waiting
@@ -109,11 +109,8 @@ def _model(
     report: Report,
 ) -> None:
     model = open_model(request, makes_inputs=True)
-    targets = named_files(outputs, model.outputs, "output")
     read = [*request.files, *(path for _, path in named_files(inputs, model.inputs, "input"))]
-    for _, path in targets:
-        check_destination(path, (".npy", ".npz"), read)
-    files, arrays = destinations(targets, model.outputs), sample_inputs(model, inputs)
+    files, arrays = destinations(outputs, model.outputs, read), sample_inputs(model, inputs)
     rng = np.random.default_rng(0)
     for array in () if inputs else arrays:
         if array.dtype.kind in "iu" and array.itemsize <= 2:  # 0 and 1 would test no sign or carry
@@ -127,9 +124,7 @@ def _model(
     with waiting("Simulating"):
         result = exe.cosimulate(bench, *arrays, **chosen, **plan.tolerance)
     report.add(repr(result), counts=result.counts, jobs=result.jobs, starts=result.starts)
-    for path, names in files.items():
-        write_arrays(path, {name: result.outputs[name] for name in names})
-    report.add("\n".join(f"Wrote {path}" for path in files), files=list(map(str, files)))
+    write_outputs(files, result.outputs, report)
 
 
 def _alone(

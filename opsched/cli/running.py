@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 import typer
 
-from opsched.cli.arrays import destinations, named_files, read_inputs, write_arrays
+from opsched.cli.arrays import destinations, named_files, read_inputs, write_outputs
 from opsched.cli.model import Model, Request, open_model
-from opsched.cli.output import Report, check_destination
+from opsched.cli.output import Report
 from opsched.cli.samples import sample_inputs
 from opsched.cli.waiting import waiting
 from opsched.emit.program import Argument
@@ -30,20 +30,16 @@ def run(
 ) -> None:
     model = open_model(request)
     sources = named_files(inputs, model.inputs, "input")
-    targets = named_files(outputs, model.outputs, "output")
-    for _, path in targets:
-        check_destination(path, (".npy", ".npz"), [*request.files, *(p for _, p in sources)])
-    files, arrays = destinations(targets, model.outputs), read_inputs(sources, model.inputs)
+    files = destinations(outputs, model.outputs, [*request.files, *(path for _, path in sources)])
+    arrays = read_inputs(sources, model.inputs)
     if check:
         check_blocks(model, arrays, report)
     exe = model.compile()[model.function]
     with waiting("Running"):
         results = exe.run({a.name: array for a, array in zip(model.inputs, arrays, strict=True)})
-    for path, names in files.items():
-        write_arrays(path, {name: results[name] for name in names})
     lines = [_describe_output(name, array) for name, array in results.items()]
     report.add("\n".join(lines), outputs={n: _statistics(a) for n, a in results.items()})
-    report.add("\n".join(f"Wrote {path}" for path in files), files=list(map(str, files)))
+    write_outputs(files, results, report)
 
 
 def _statistics(array: Array) -> dict[str, Any]:

@@ -106,13 +106,12 @@ def _script(model: Model, block: str | None) -> str:
     """With the automatic steps written out, so that they can be edited."""
     mod = model.module("--script")
     every = [own.symids[-1] for own in mod.blocks(model.function) if own.schedulable]
-    scripts = []
-    for symid in every if block is None else [block_symid(model, block)]:
-        schedule = mod.get_op_schedule(model.function, symid)
-        if schedule.state.is_automatic:
-            schedule.auto()
-        scripts.append(schedule.script())
-    return "\n".join(scripts).rstrip("\n")
+    symids = every if block is None else [block_symid(model, block)]
+    handles = [mod.get_op_schedule(model.function, symid) for symid in symids]
+    for handle in handles:
+        if handle.state.is_automatic:
+            handle.auto()
+    return (mod.script(model.function) if block is None else handles[0].script()).rstrip("\n")
 
 
 def _interface(model: Model, target: str) -> dict[str, object]:

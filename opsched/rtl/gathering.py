@@ -1,6 +1,5 @@
 """A simulated device that hands some of its instructions over in jobs, and runs the rest itself."""
 
-import ctypes
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
@@ -14,7 +13,7 @@ from opsched.sim.decoder import Addresses, InstructionSet
 from opsched.sim.devices import Chip
 from opsched.sim.hooks import Entry
 from opsched.sim.log import PREPARATION, Log
-from opsched.sim.machine import Machine
+from opsched.sim.machine import Machine, host_bytes
 from opsched.sim.meanings import Action
 from opsched.sim.origins import Origins
 from opsched.sim.steps import Step
@@ -115,5 +114,5 @@ class GatheringMachine(Machine):
 
     def _peek(self, memory: Memory | None, start: int, stop: int) -> memoryview:
         if memory is None:  # binding the call has checked these addresses
-            return memoryview((ctypes.c_uint8 * (stop - start)).from_address(start)).cast("B")
+            return host_bytes(start, stop)
         return self._window(memory.of_vpe(self._vpe), start, stop)

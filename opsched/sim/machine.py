@@ -11,7 +11,7 @@ from opsched.sim.bursts import Burst, Bursts
 from opsched.sim.decoder import Addresses, Decoder, InstructionSet, outside_arrays
 from opsched.sim.devices import Chip
 from opsched.sim.hooks import FENCE, Entries, Entry
-from opsched.sim.log import Log, Region
+from opsched.sim.log import Log
 from opsched.sim.meanings import Action
 from opsched.sim.products import batched
 from opsched.sim.steps import IllegalError, Step, check_alignment
@@ -32,9 +32,9 @@ class UnwrittenRead:
     operand: str
 
 
-def _bytes_of(region: Region) -> memoryview:
-    size = max(region.stop - region.start, 0)
-    return memoryview((ctypes.c_uint8 * size).from_address(region.start)).cast("B")
+def host_bytes(start: int, stop: int) -> memoryview:
+    """This process's own memory between two addresses, which the caller has checked."""
+    return memoryview((ctypes.c_uint8 * max(stop - start, 0)).from_address(start)).cast("B")
 
 
 class Machine:
@@ -58,7 +58,9 @@ class Machine:
         self._plans: dict[tuple[int, ...], list[tuple[Action, int, Step]]] = {}
         self.contents = {name: memoryview(bytearray(data)) for name, data in chip.contents.items()}
         self._seen = {name: bytearray(flags) for name, flags in chip.written.items()}
-        self._dram = [(r.start, r.stop, r.writable, _bytes_of(r)) for r in log.regions]
+        self._dram = [
+            (r.start, r.stop, r.writable, host_bytes(r.start, r.stop)) for r in log.regions
+        ]
         self._stack = range(0)
         # By step. One that touches DRAM takes addresses; any other is bound to its bytes once.
         self._actions: list[tuple[Action | None, Callable[[Addresses], Action]] | None] = []
@@ -169,7 +171,7 @@ class Machine:
             if start <= low and high <= stop and (writable or not writes):
                 return data[low - start : high - start]
         if low in self._stack and high <= self._stack.stop:
-            return _bytes_of(Region("the stack", low, high, writable=True))
+            return host_bytes(low, high)
         for region in self.log.regions:
             if region.start <= low < region.stop:
                 size = region.stop - region.start

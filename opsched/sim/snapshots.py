@@ -1,6 +1,5 @@
 """A simulated call, with what each op-block left in DRAM as it ended."""
 
-import ctypes
 import math
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -14,7 +13,7 @@ from opsched.emit.signature import dumped
 from opsched.runtime.buffers import Array, Shape
 from opsched.sim.function import SimulatedFunction
 from opsched.sim.log import Log
-from opsched.sim.machine import UnwrittenRead
+from opsched.sim.machine import UnwrittenRead, host_bytes
 
 INVERSE_FILL = 0xFF
 
@@ -80,4 +79,4 @@ def observe(
 
 
 def _at(address: int, size: int) -> Array:
-    return np.ctypeslib.as_array((ctypes.c_uint8 * size).from_address(address))
+    return np.asarray(host_bytes(address, address + size))

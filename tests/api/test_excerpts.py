@@ -6,7 +6,7 @@ from boards import IMAGE, LAYERS, compiled, make, network, network_result, run
 from numpy.testing import assert_array_equal
 
 import opsched
-from opsched import dsl
+from opsched import dsl, ops
 from opsched.cli.demo import quantized
 
 
@@ -39,7 +39,7 @@ def test_sizes_that_its_inputs_do_not_tell(tmp_path):
 def test_a_block_may_be_exported_without_winograd(tmp_path):
     x, rng = dsl.placeholder((1, 64, 16, 16), name="x"), np.random.default_rng(0)
     w = dsl.constant(rng.standard_normal((64, 64, 3, 3), np.float32), name="w")
-    mod = opsched.Module([x], [opsched.ops.conv2d(x, w, padding=1, name="y")])
+    mod = opsched.Module([x], [ops.conv(x, w, padding=1, name="y")])
     assert "y.products" in mod.get_op_schedule("main", "y").lower()
     exe = mod.export_block(tmp_path, "y", np.ones(x.shape, np.float32), winograd=False)
     assert "products" not in exe.source

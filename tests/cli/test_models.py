@@ -152,6 +152,16 @@ def test_shapes_fix_or_bound_sizes(ok, shell):
     assert parse_shapes(["a=b=[n, 3]", "c=4,"]) == {"a=b": ("n", 3), "c": (4,)}
 
 
+def test_a_script_of_all_blocks_regroups_once(ok):
+    Path("cut.py").write_text(
+        "import opsched\nx = opsched.dsl.placeholder((4,), name='x')\n"
+        "mod = opsched.Module([x], [opsched.ops.add(opsched.ops.add(x, 1, name='a'), 2)])\n"
+        "mod.regroup('main', [['a']])\n"
+    )
+    script = ok("show cut.py --script")
+    assert (script.count("mod.regroup("), script.count("s.reset()")) == (1, 2)
+
+
 def test_a_script_is_shown_edited_and_replayed(ok):
     ok("show blur.py --block b --script -o steps.py")
     assert "vectorize" in Path("steps.py").read_text()
