@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from itertools import pairwise
 
 from opsched.auto import access
+from opsched.auto.digits import combined
 from opsched.dsl import index as ix
 from opsched.dsl.conditions import exact_claims
 from opsched.dsl.expr import Checked, Load, Select, loads_in, walk
@@ -106,12 +107,6 @@ def find_contraction(
         roles = (digits, batch, rows, panels, column)
         options.append((cost, Contraction(*roles, weights, values, time)))
     return min(options, key=lambda option: option[0])[1] if options else None
-
-
-def combined(values: tuple[Index, ...], digits: tuple[Axis, ...]) -> Index:
-    """The number that has these values for its digits."""
-    strides = ix.dense_strides(digit.extent for digit in digits)
-    return ix.total(value * stride for value, stride in zip(values, strides, strict=True))
 
 
 def _packing(place: Index, column: Axis) -> float:

@@ -5,8 +5,8 @@ from dataclasses import dataclass, replace
 
 from opsched.auto import access
 from opsched.auto.contractions import Contraction
-from opsched.auto.loops import PARALLEL_WORK, share_out, uses_threads
-from opsched.auto.tiles import as_matrix, host_loops, reduction_order
+from opsched.auto.loops import PARALLEL_WORK, pack, share_out, uses_threads
+from opsched.auto.tiles import as_matrix, host_loops, pack_as_panels, reduction_order
 from opsched.auto.tiling import Tiling, default_tiling, opened_tiling
 from opsched.auto.writer import Writer
 from opsched.dsl import dtypes
@@ -14,7 +14,7 @@ from opsched.dsl import index as ix
 from opsched.dsl.arithmetic import TRUE
 from opsched.dsl.expr import Apply, Load, loads_in
 from opsched.dsl.facts import Facts
-from opsched.dsl.index import ONE, Axis, Index, Var
+from opsched.dsl.index import ONE, Axis
 from opsched.dsl.node import Expr
 from opsched.dsl.tensor import Definition
 from opsched.dsl.value_ranges import fits
@@ -22,7 +22,7 @@ from opsched.vdevice.device import Processor
 from opsched.vdevice.instruction import Instruction
 
 _STEPS_A_CYCLE = 4
-_BYTES_A_CYCLE = 6
+BYTES_A_CYCLE = 6
 """What a core's vector pipelines do together, and what memory gives it."""
 
 _FEWEST_ROWS = 24
@@ -105,7 +105,7 @@ def dots_for(shared: Expr, own: Expr, rows: int, processor: Processor) -> list[D
     def cycles(dot: Dot) -> float:
         """For each product. Few rows wait for the panels, so they want narrow ones."""
         steps = rows * int(dot.instruction.duration) / _STEPS_A_CYCLE
-        reading = int(max(o.tensor.bytes.high for o in dot.instruction.sources)) / _BYTES_A_CYCLE
+        reading = int(max(o.tensor.bytes.high for o in dot.instruction.sources)) / BYTES_A_CYCLE
         return max(steps, reading) / (dot.lanes * dot.depth)
 
     able = [
@@ -159,7 +159,7 @@ def schedule_dots(
         writer.apply("prefetch", host, panel, groups[-1], 1)
 
     kept = axes_of(sides[0], row)
-    strip = writer.add("cache_expression", tile, sides[0], "global", axes=kept, dtype=dot.scalars)
+    strip = pack(writer, tile, sides[0], kept, dtype=dot.scalars)
     strip_axes = _pad_last(writer, strip, dot.depth)
     _vectorize_last(writer, strip, strip_axes)
     if by_blocks:
@@ -169,9 +169,7 @@ def schedule_dots(
     for start in loads_in(*writer[tile].definition.init):
         if column in start.vars and ix.mod(column.extent, width) is not ix.ZERO:
             own = [axis for axis in (*outer, row, column) if axis in start.vars]
-            _pad_last(
-                writer, writer.add("cache_expression", tile, start, "global", axes=own), width
-            )
+            _pad_last(writer, pack(writer, tile, start, own), width)
 
     writer.apply("compute_at", tile, writer[host], tile_loop)
     issue_dots(writer, tile, [*reducing, last], row, column, dot)
@@ -182,15 +180,7 @@ def pack_panels(
 ) -> str:
     """Stores the factor that varies with the column, whose last axis is the instruction's depth."""
     factor = _by_column(writer, tile, column)[1]
-    panel = writer.add("cache_expression", tile, factor, "global", axes=axes, dtype=dot.vectors)
-    at = next(n for n, axis in enumerate(axes) if axis is column)
-
-    def places(i: list[Var]) -> list[Index]:
-        inner = ix.mod(i[at], width), ix.mod(i[-1], dot.depth)
-        return [*i[:at], i[at] // width, *i[at + 1 : -1], i[-1] // dot.depth, *inner]
-
-    writer.lay_out(panel, places, pad_value=0)
-    return panel
+    return pack_as_panels(writer, tile, factor, axes, column, width, dot.depth, dtype=dot.vectors)
 
 
 def issue_dots(

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 
 from opsched.auto import access
-from opsched.auto.dots import Dot, dots_for, issue_dots, pack_panels
+from opsched.auto.dots import BYTES_A_CYCLE, Dot, dots_for, issue_dots, pack_panels
 from opsched.auto.tiles import pack_as_panels
 from opsched.auto.tiling import default_tiling, opened_tiling
 from opsched.auto.writer import Writer
@@ -16,9 +16,6 @@ from opsched.dsl.index import Axis
 from opsched.dsl.tensor import Definition
 from opsched.schedule.winograd import Filtering
 from opsched.vdevice.device import Processor
-
-_BYTES_A_CYCLE = 6
-"""From memory, where a model's weights are."""
 
 _TRANSFORM_CYCLES = 4
 """For one vector of a patch, on its way in or out."""
@@ -46,7 +43,7 @@ class _Work:
         vectors = -(-filters // self.lanes)
         points = (tile + found.size - 1) ** 2
         multiplying = points * channels * vectors * max(tiles, 2) / 2
-        streaming = points * channels * filters * element / _BYTES_A_CYCLE
+        streaming = points * channels * filters * element / BYTES_A_CYCLE
         both = max(multiplying, streaming) + min(multiplying, streaming) / 4
         moved = points * tiles * (-(-channels // self.lanes) + vectors) * (tile > 1)
         return both + moved * _TRANSFORM_CYCLES

@@ -8,6 +8,7 @@ from opsched.dsl import index as ix
 from opsched.dsl.arithmetic import TRUE
 from opsched.dsl.expr import Checked, Load, loads_in, walk
 from opsched.dsl.index import ONE, Axis, Index, Var
+from opsched.dsl.node import Expr
 from opsched.dsl.reducers import in_any_order
 from opsched.dsl.tensor import Constant, Definition, Tensor
 from opsched.schedule.domains import over
@@ -31,9 +32,9 @@ _LONG_ROW = 4096
 """Elements. A longer row is cut, so that threads can share it."""
 
 
-def pack(writer: Writer, symid: str, load: Load, axes: Sequence[Axis]) -> str:
-    """Adds a copy of what a load reads, with these axes."""
-    return writer.add("cache_expression", symid, load, "global", axes=list(axes))
+def pack(writer: Writer, symid: str, value: Expr, axes: Sequence[Axis], **how: object) -> str:
+    """Adds a stage that stores a value, with these axes."""
+    return writer.add("cache_expression", symid, value, "global", axes=list(axes), **how)
 
 
 def vector_axis(writer: Writer, stage: Stage, fixed: Sequence[Axis]) -> Axis | None:

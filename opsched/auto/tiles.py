@@ -4,7 +4,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from opsched.auto import access
-from opsched.auto.contractions import Contraction, combined, find_contraction
+from opsched.auto.contractions import Contraction, find_contraction
+from opsched.auto.digits import combined, unflattened
 from opsched.auto.inlining import constants
 from opsched.auto.loops import PARALLEL_WORK, pack, share_out, uses_threads
 from opsched.auto.strips import is_enough
@@ -12,8 +13,9 @@ from opsched.auto.tiling import Tiling, band_tiles, default_tiling, opened_tilin
 from opsched.auto.writer import Writer
 from opsched.dsl import dtypes
 from opsched.dsl import index as ix
-from opsched.dsl.expr import Load, loads_in
+from opsched.dsl.expr import loads_in
 from opsched.dsl.index import ONE, Axis, Index, Var
+from opsched.dsl.node import Expr
 from opsched.schedule.domains import over
 
 _SHORT_LOOP, _LONG_LOOP = 16, 64
@@ -193,12 +195,9 @@ def as_matrix(
 
     def places(indices: list[Var]) -> list[Index]:
         given = dict(zip(roots, indices, strict=True))
-        at: dict[Axis, Index] = {}
+        at: dict[Var, Index] = {}
         for root, digits in found.digits.items():
-            strides = ix.dense_strides(digit.extent for digit in digits)
-            for digit, stride in zip(digits, strides, strict=True):
-                steps = given[root] // stride
-                at[digit] = steps if digit is digits[0] else ix.mod(steps, digit.extent)
+            at |= unflattened(given[root], digits)
         row = combined(tuple(at[axis] for axis in found.rows), found.rows)
         outer = [at[axis] for axis in (*found.batch, *found.panels)]
         return [*indices[: len(found.time)], *outer, row, at[found.column]]
@@ -229,19 +228,29 @@ def reduction_order(writer: Writer, tile: str, column: Axis) -> tuple[list[Axis]
 
 
 def pack_as_panels(
-    writer: Writer, tile: str, load: Load, axes: Sequence[Axis], column: Axis, width: int
+    writer: Writer,
+    tile: str,
+    value: Expr,
+    axes: Sequence[Axis],
+    column: Axis,
+    width: int,
+    depth: int = 0,
+    **how: object,
 ) -> str:
     """Copies an operand with these axes, of which the column's stands for a panel's number.
 
     Each panel is one run of memory. The zeros past the last column let the last panel run the same
-    tile as the others.
+    tile as the others. With a `depth`, so many steps of the last axis lie together in each column.
     """
-    panels, at = pack(writer, tile, load, axes), [*map(id, axes)].index(id(column))
-    writer.lay_out(
-        panels,
-        lambda i: [*i[:at], i[at] // width, *i[at + 1 :], ix.mod(i[at], width)],
-        pad_value=0,
-    )
+    panels, at = pack(writer, tile, value, axes, **how), [*map(id, axes)].index(id(column))
+
+    def places(i: list[Var]) -> list[Index]:
+        outer, lane = [*i[:at], i[at] // width, *i[at + 1 :]], ix.mod(i[at], width)
+        if not depth:
+            return [*outer, lane]
+        return [*outer[:-1], i[-1] // depth, lane, ix.mod(i[-1], depth)]
+
+    writer.lay_out(panels, places, pad_value=0)
     return panels
 
 

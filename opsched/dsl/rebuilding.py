@@ -1,9 +1,12 @@
 """The same operation, reading other tensors: what a pass over a graph builds its result from."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from dataclasses import replace
 
 from opsched.dsl.expr import Load
-from opsched.dsl.rewrite import load_rewriter
+from opsched.dsl.index import ZERO, Axis, Var
+from opsched.dsl.node import Expr
+from opsched.dsl.rewrite import load_rewriter, substituter
 from opsched.dsl.scans import dependents
 from opsched.dsl.tensor import (
     Compute,
@@ -49,12 +52,24 @@ def _swapped(tensors: tuple[Tensor, ...], mapping: Mapping[Tensor, Tensor]) -> t
     return tuple(mapping.get(tensor, tensor) for tensor in tensors)
 
 
-def _reading(definition: Definition, mapping: Mapping[Tensor, Tensor]) -> Definition:
+def redirector(mapping: Mapping[Tensor, Tensor]) -> Callable[[Expr], Expr]:
+    """A function that makes an expression read `mapping[t]` in place of each tensor `t`."""
+
     def swap(load: Load) -> Load:
         assert isinstance(load.source, Tensor)
-        return Load(mapping.get(load.source, load.source), load.indices)
+        return Load(mapping[load.source], load.indices) if load.source in mapping else load
 
-    return definition.map(load_rewriter(swap))
+    return load_rewriter(swap)
+
+
+def with_own_axes(definition: Definition) -> Definition:
+    """For one whose axes another stage has too. Its reduce axes must not depend on them."""
+    own: dict[Var, Axis] = {axis: Axis(axis.name, ZERO, axis.extent) for axis in definition.axes}
+    return replace(definition.map(substituter(own)), axes=tuple(own.values()))
+
+
+def _reading(definition: Definition, mapping: Mapping[Tensor, Tensor]) -> Definition:
+    return definition.map(redirector(mapping))
 
 
 def _scan(op: Scan, mapping: Mapping[Tensor, Tensor]) -> Scan:

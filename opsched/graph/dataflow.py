@@ -6,11 +6,11 @@ from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 
-from opsched.dsl.expr import Load
+from opsched.dsl import reducers
+from opsched.dsl.arithmetic import const
 from opsched.dsl.facts import Facts
-from opsched.dsl.index import Axis
-from opsched.dsl.rebuilding import rebuilt
-from opsched.dsl.rewrite import load_rewriter, substituter
+from opsched.dsl.node import Expr
+from opsched.dsl.rebuilding import rebuilt, redirector, with_own_axes
 from opsched.dsl.tensor import Compute, Definition, Operation, Scan, Tensor, operations_of
 from opsched.vdevice.device import Processor
 
@@ -88,12 +88,7 @@ class Graph:
         definitions inside scans.
         """
         moved: dict[Tensor, Tensor] = {}
-
-        def follow(load: Load) -> Load:
-            source = moved.get(load.source)  # type: ignore[call-overload]
-            return load if source is None else Load(source, load.indices)
-
-        redirect = load_rewriter(follow)
+        redirect = redirector(moved)
         for op in self.operations:
             if op in self._sealed:
                 new = rebuilt(op, moved)
@@ -119,6 +114,11 @@ class Graph:
 
 def new_stage(name: str, definition: Definition) -> Tensor:
     """The result of a definition whose axes another stage has too. It gets its own."""
-    own = {axis: Axis(axis.name, axis.start, axis.extent) for axis in definition.axes}
-    renamed = definition.map(substituter(dict(own.items())))
-    return Compute(name, replace(renamed, axes=tuple(own.values()))).outputs[0]
+    return Compute(name, with_own_axes(definition)).outputs[0]
+
+
+def as_sum(reduction: Definition, term: Expr, start: Expr | None = None) -> Definition:
+    """The sum of other terms, in their type, over the same points. By default it starts from 0."""
+    adding = reducers.sum.combiner([term.dtype], several=False)
+    init = (const(0, term.dtype) if start is None else start,)
+    return replace(reduction, values=(term,), combiner=adding, init=init)

@@ -3,6 +3,8 @@
 import heapq
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import replace
+from graphlib import CycleError, TopologicalSorter
+from itertools import pairwise
 
 from opsched.auto.devices.blocking import Blocked
 from opsched.dsl.tensor import Tensor
@@ -93,31 +95,29 @@ def _check_cuts(block: Schedule, numbers: dict[str, int]) -> None:
 def _in_order(function: Function, blocks: Sequence[Block]) -> list[Block]:
     """The given order, as far as each block then runs after those that it reads."""
     makers = {tensor: n for n, block in enumerate(blocks) for tensor in _made(block)}
-    sources = [{makers[t] for t in block.inputs if t in makers} for block in blocks]
-    readers: list[list[int]] = [[] for _ in blocks]
-    for n, own in enumerate(sources):
-        for source in own:
-            readers[source].append(n)
-    ready, ordered = [n for n, own in enumerate(sources) if not own], []
-    while ready:
-        ordered.append(blocks[n := heapq.heappop(ready)])
-        for reader in readers[n]:
-            sources[reader].remove(n)
-            if not sources[reader]:
-                heapq.heappush(ready, reader)
-    if len(ordered) == len(blocks):
-        return ordered
-    path, n = list[int](), next(n for n, own in enumerate(sources) if own)
-    while n not in path:
-        path.append(n)
-        n = min(sources[n])
-    cycle = path[path.index(n) :][::-1]
+    sources = ({makers[t] for t in block.inputs if t in makers} for block in blocks)
+    sorter = TopologicalSorter(dict(enumerate(sources)))
+    try:
+        sorter.prepare()
+    except CycleError as error:
+        raise _in_a_cycle(function, [blocks[n] for n in error.args[1]]) from None
+    ready, ordered = list[int](), []
+    while sorter:
+        for n in sorter.get_ready():
+            heapq.heappush(ready, n)
+        sorter.done(n := heapq.heappop(ready))
+        ordered.append(blocks[n])
+    return ordered
+
+
+def _in_a_cycle(function: Function, cycle: Sequence[Block]) -> RefusalError:
+    """Each block reads the one before it, and the last is the first."""
     passed = [
-        function.signature.symids[next(t for t in blocks[reader].inputs if makers.get(t) == maker)]
-        for maker, reader in zip(cycle, (*cycle[1:], cycle[0]), strict=True)
+        function.signature.symids[next(t for t in reader.inputs if t in {*_made(maker)})]
+        for maker, reader in pairwise(cycle)
     ]
-    calls = any(isinstance(blocks[n], ExternCall) for n in cycle)
-    raise RefusalError(
+    calls = any(isinstance(block, ExternCall) for block in cycle)
+    return RefusalError(
         f"op-blocks would wait for each other in a cycle, through {', '.join(passed)}",
         "only blocks on one side of the extern stage" if calls else "the blocks between them too",
     )

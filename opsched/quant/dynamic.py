@@ -1,7 +1,7 @@
 """Writing products in int8, with a scale for each token that is found as the model runs."""
 
-from collections.abc import Sequence
-from dataclasses import replace
+from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -10,20 +10,21 @@ from numpy.typing import NDArray
 from opsched import dsl
 from opsched.auto import access
 from opsched.dsl import index as ix
-from opsched.dsl import reducers
-from opsched.dsl.arithmetic import const
+from opsched.dsl.arithmetic import TRUE, const, holds, select
 from opsched.dsl.expr import Checked, Load
 from opsched.dsl.index import Index, Var
 from opsched.dsl.node import Expr
 from opsched.dsl.tensor import Compute, Tensor
-from opsched.graph.dataflow import Graph, new_stage
+from opsched.graph.dataflow import Graph
 from opsched.quant import patterns
 from opsched.quant.grids import HIGH
 from opsched.quant.products import Product
 from opsched.quant.writer import ProductWriter, check_accumulator
+from opsched.schedule import domains
 
 Scaled = tuple[Tensor, Tensor]
 """int8 values, and a float32 scale for each row of them."""
+_Rows = tuple[NDArray[np.int8], NDArray[np.float32]]
 
 _MOST_TERMS = 2**31 // HIGH**2
 
@@ -31,9 +32,7 @@ _AT_ONCE = 1 << 18
 """Weights that are held in float64."""
 
 
-def rounded_rows(
-    matrix: NDArray[Any], *, per_channel: bool = True
-) -> tuple[NDArray[np.int8], NDArray[np.float32]]:
+def rounded_rows(matrix: NDArray[Any], *, per_channel: bool = True) -> _Rows:
     """int8 values in which each row's largest is 127, and the scale of each row."""
     count = max(_AT_ONCE // max(matrix.shape[1], 1), 1)
     bands = [slice(start, start + count) for start in range(0, len(matrix), count)]
@@ -45,11 +44,18 @@ def rounded_rows(
     return steps, scales.astype(np.float32)
 
 
-def weight_terms(product: Product, *, per_channel: bool) -> tuple[Load, Load]:
+def summable_rows(matrix: NDArray[Any], *, per_channel: bool) -> _Rows:
+    """Rounded rows whose products with any int8 values fit an int32."""
+    steps, scales = rounded_rows(matrix, per_channel=per_channel)
+    check_accumulator(np.abs(steps).sum(axis=1, dtype=np.int64).max() * HIGH)
+    return steps, scales
+
+
+def weight_terms(product: Product, rounded: Callable[[NDArray[Any]], _Rows]) -> tuple[Load, Load]:
     """Reads of a product's weights as int8, and of their scale."""
     weights = product.weights
     assert weights is not None
-    steps, scales = rounded_rows(weights.rows, per_channel=per_channel)
+    steps, scales = rounded(weights.rows)
     shape = [int(axis.extent) for axis in weights.channels]
     return (
         Load(dsl.constant(weights.stored(steps), weights.name), weights.axes),
@@ -92,22 +98,24 @@ class DynamicWriter(ProductWriter):
         self.scaled[tensor, kept] = values, scale
         return values, scale
 
-    def _operand(self, read: Expr, op: Compute) -> tuple[Load, Load]:
+    def _operand(self, read: Expr, op: Compute) -> tuple[Expr, Expr]:
         assert isinstance(read, Load)
         summed, source = set(access.moving(op.reduce_axis)), patterns.tensor_of(read)
         kept = tuple(n for n, index in enumerate(read.indices) if summed.isdisjoint(index.vars))
         values, scale = self.tokens(self.real.get(source, source), kept)
         still: dict[Var, Index] = {axis: axis.start for axis in op.reduce_axis}
         row = tuple(ix.substitute_index(read.indices[n], still) for n in kept)
-        return Load(values, read.indices), Load(scale, row)
+        factor: Expr = Load(scale, row)
+        if op.definition.where is not TRUE:
+            # A row that is not there has no terms.
+            ends = (end for i, dim in zip(row, scale.dims, strict=True) for end in (i, dim - 1 - i))
+            known = domains.over(op.axis, self.graph.facts)
+            factor = select(holds(*(e for e in ends if not known.proves(e))), factor, const(0.0))
+        return Load(values, read.indices), factor
 
     def guarded(self, value: Expr, product: Product) -> Expr:
         """With a check of the number of terms, if only the call can tell it."""
         depth = ix.product(axis.extent for axis in product.op.reduce_axis)
-        if product.weights:
-            steps, _ = rounded_rows(product.weights.rows, per_channel=self.per_channel)
-            check_accumulator(np.abs(steps).sum(axis=1, dtype=np.int64).max() * HIGH)
-            return value
         check_accumulator(depth.low * HIGH**2)
         if self.graph.facts.proves(_MOST_TERMS - depth):
             return value
@@ -116,18 +124,14 @@ class DynamicWriter(ProductWriter):
         return Checked(Var("terms", 0, _MOST_TERMS), depth.astype("int64"), limit, value, subject)
 
     def product(self, product: Product) -> None:
-        op, old = product.op, product.op.definition
+        op = product.op
         a, a_scale = self._operand(product.data, op)
+        b: Expr
+        b_scale: Expr
         if product.other is None:
-            b, b_scale = weight_terms(product, per_channel=self.per_channel)
+            b, b_scale = weight_terms(product, partial(summable_rows, per_channel=self.per_channel))
         else:
             b, b_scale = self._operand(product.other, op)
-        sums = replace(
-            old,
-            values=(a.astype("int32") * b.astype("int32"),),
-            combiner=reducers.sum.combiner(["int32"], several=False),
-            init=(const(0, "int32"),),
-            where=self.redirect(old.where),
-        )
-        total = Load(new_stage(f"{op.name}.int32", sums), old.axes).astype("float32")
-        self.finish(op, self.guarded(total * (a_scale * b_scale), product))
+        total = self.total(op, a.astype("int32") * b.astype("int32"))
+        value = total.astype("float32") * (a_scale * b_scale)
+        self.finish(op, value if product.other is None else self.guarded(value, product))

@@ -9,7 +9,7 @@ import numpy as np
 from opsched.auto import access
 from opsched.dsl.arithmetic import const
 from opsched.dsl.expr import Apply, Select, walk
-from opsched.dsl.index import ONE, ZERO, Axis, Index, Var
+from opsched.dsl.index import ONE, ZERO, Axis
 from opsched.dsl.node import Expr
 from opsched.dsl.rewrite import substitute
 from opsched.dsl.tensor import Compute, Constant, Definition, Tensor
@@ -185,12 +185,10 @@ def _sum(graph: Graph, op: Compute) -> Layer | None:
 def _per_channel(expr: Expr, op: Compute, positions: list[int]) -> Reals | None:
     """A finite constant for each channel, if that is what an expression of a stage is."""
     channels = [op.axis[n] for n in positions]
-    own = [Axis(axis.name, ZERO, axis.extent) for axis in channels]
-    places: dict[Var, Index] = {axis: ZERO for axis in op.axis if axis.extent is ONE}
-    value = substitute(expr, places | dict(zip(channels, own, strict=True)))
-    if not is_fixed(value) or value.vars - set(own):
+    value = substitute(expr, {axis: ZERO for axis in op.axis if axis.extent is ONE})
+    if not is_fixed(value) or value.vars - set(channels):
         return None
-    table = evaluated(op.name, Definition(tuple(own), (value,))).op
+    table = evaluated(op.name, Definition(tuple(channels), (value,))).op
     assert isinstance(table, Constant)
-    values = table.array.astype(np.float64).reshape(access.points(own))
+    values = table.array.astype(np.float64).reshape(access.points(channels))
     return values if np.isfinite(values).all() else None

@@ -2,22 +2,22 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
 from opsched import dsl
-from opsched.dsl import dtypes, reducers
-from opsched.dsl.arithmetic import TRUE, const
+from opsched.dsl import dtypes
+from opsched.dsl.arithmetic import TRUE
 from opsched.dsl.expr import Load
 from opsched.dsl.index import ZERO, Axis
 from opsched.dsl.node import Expr
 from opsched.dsl.rewrite import substitute
-from opsched.dsl.tensor import Combiner, Compute, Tensor
+from opsched.dsl.tensor import Combiner, Tensor
 from opsched.errors import RefusalError
-from opsched.graph.dataflow import Graph, new_stage
+from opsched.graph.dataflow import Graph
 from opsched.quant import patterns
-from opsched.quant.dynamic import weight_terms
+from opsched.quant.dynamic import rounded_rows, weight_terms
 from opsched.quant.patterns import Reals
 from opsched.quant.products import Product
 from opsched.quant.writer import ProductWriter
@@ -26,27 +26,7 @@ _GROUP = 32
 """The most 4-bit weights that share a scale."""
 
 
-class _FloatSums(ProductWriter):
-    def total(
-        self,
-        op: Compute,
-        term: Expr,
-        combiner: Combiner | None = None,
-        axes: Sequence[Axis] | None = None,
-    ) -> Expr:
-        """A read of the float32 sum of other terms."""
-        sums = replace(
-            op.definition,
-            values=(term,),
-            combiner=combiner or reducers.sum.combiner(["float32"], several=False),
-            reduce_axes=op.reduce_axis if axes is None else tuple(axes),
-            init=(const(0.0),),
-            where=self.redirect(op.definition.where),
-        )
-        return Load(new_stage(f"{op.name}.float32", sums), op.axis)
-
-
-class HalfWriter(_FloatSums):
+class HalfWriter(ProductWriter):
     """Both operands of each product are cast. `combiner` is the target's own way to add them."""
 
     def __init__(
@@ -85,14 +65,14 @@ class HalfWriter(_FloatSums):
         self.finish(product.op, self.total(product.op, term, self.combiner))
 
 
-class WeightWriter(_FloatSums):
+class WeightWriter(ProductWriter):
     """Activations stay float. Weights are widened inside the sum, so they stay small in memory."""
 
     def __init__(
         self, graph: Graph, products: Sequence[Product], bits: int, *, per_channel: bool
     ) -> None:
         super().__init__(graph, [product for product in products if product.weights])
-        self.per_channel = per_channel
+        self.rounded = partial(rounded_rows, per_channel=per_channel)
         self.packed = {p: axis for p in self.products if bits == 4 and (axis := _pairs(p))}
 
     def product(self, product: Product) -> None:
@@ -100,7 +80,7 @@ class WeightWriter(_FloatSums):
         if product in self.packed:
             total = self._in_nibbles(product, data, self.packed[product][0])
         else:
-            steps, scale = weight_terms(product, per_channel=self.per_channel)
+            steps, scale = weight_terms(product, self.rounded)
             total = self.total(product.op, data * steps.astype("float32")) * scale
         self.finish(product.op, total)
 

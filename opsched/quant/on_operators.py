@@ -8,6 +8,7 @@ from numpy.typing import ArrayLike
 
 from opsched import dsl
 from opsched.auto import access
+from opsched.auto.digits import combined, unflattened
 from opsched.dsl import index as ix
 from opsched.dsl.arithmetic import TRUE
 from opsched.dsl.expr import Load
@@ -17,14 +18,13 @@ from opsched.dsl.rewrite import substitute
 from opsched.dsl.tensor import Compute, Definition, Operation, Tensor
 from opsched.graph.dataflow import Graph, new_stage
 from opsched.quant import patterns
-from opsched.quant.dynamic import DynamicWriter, Scaled, rounded_rows
+from opsched.quant.dynamic import DynamicWriter, Scaled, summable_rows
 from opsched.quant.grids import HIGH
 from opsched.quant.layers import Sum
 from opsched.quant.operators import Operators, with_epsilon
 from opsched.quant.patterns import Reals
 from opsched.quant.products import Product
 from opsched.quant.rows import LayerNorm, find_rows
-from opsched.quant.writer import check_accumulator
 from opsched.vdevice.applying import apply
 
 _DEPTH = 12.0
@@ -102,8 +102,7 @@ class OperatorWriter(DynamicWriter):
         matrix = arranged(weights.stored(weights.matrix * layer.gain[:, None]), weights.axes)
         shape = [int(axis.extent) for axis in layer.channels]
         bias = arranged(layer.bias.reshape(shape), layer.channels).ravel()
-        steps, scales = rounded_rows(matrix, per_channel=self.per_channel)
-        check_accumulator(np.abs(steps).sum(axis=1, dtype=np.int64).max() * HIGH)
+        steps, scales = summable_rows(matrix, per_channel=self.per_channel)
         stored = dsl.constant(steps, weights.name), _floats(scales, f"{weights.name}.scale")
         return [*self._rows_of(data), *stored], _floats(bias, f"{layer.name}.bias")
 
@@ -115,10 +114,7 @@ class OperatorWriter(DynamicWriter):
         axes = tuple(Axis(f"i{n}", ZERO, dim) for n, dim in enumerate(dims))
         places: dict[Var, Index] = {}
         for whole, group in zip(axes, groups, strict=True):
-            strides = ix.dense_strides(axis.extent for axis in group)
-            for n, (axis, stride) in enumerate(zip(group, strides, strict=True)):
-                digit = ix.floordiv(whole, stride)
-                places[axis] = ix.mod(digit, axis.extent) if n else digit
+            places |= unflattened(whole, group)
         view = Definition(axes, (substitute(self.redirect(read), places),))
         source = patterns.whole_read(view.values[0], view)
         return source or Compute(f"{op.name}.operand", view).outputs[0]
@@ -134,8 +130,7 @@ class OperatorWriter(DynamicWriter):
         """The `bias` is one that no operator has added."""
         (values, scale), op, layer = scaled, product.op, product.layer
         row = tuple(ZERO if n is ONE else axis for axis, n in zip(lead, scale.dims, strict=True))
-        strides = ix.dense_strides(axis.extent for axis in columns)
-        column = ix.total(axis * stride for axis, stride in zip(columns, strides, strict=True))
+        column = combined(columns, columns)
         value = Load(values, (*row, column)).astype("float32") * Load(scale, row)
         if layer is None:
             self.finish(op, self.guarded(value, product))

@@ -13,7 +13,7 @@ from opsched.dsl.arithmetic import TRUE, const
 from opsched.dsl.expr import Apply, Const, Load, Select, walk
 from opsched.dsl.node import Expr
 from opsched.dsl.tensor import Compute, Definition, Operation, Tensor
-from opsched.graph.dataflow import Graph, new_stage
+from opsched.graph.dataflow import Graph, as_sum, new_stage
 from opsched.quant import patterns
 from opsched.quant.grids import HIGH, Grid, Range, covering
 from opsched.quant.layers import Addition, Layer, Sum, is_product
@@ -51,6 +51,11 @@ def _wanted(layers: Sequence[Layer], movers: Sequence[Compute], more: set[Tensor
         if tensor in wanted:
             wanted.update(makers[tensor])
     return wanted
+
+
+def _choices(mover: Definition) -> tuple[Expr, ...]:
+    """A reduction also chooses between its terms and what it starts from."""
+    return mover.combiner(mover.init, mover.values) if mover.combiner else mover.values
 
 
 def _numbers(*roots: Expr) -> Iterator[Range]:
@@ -102,7 +107,7 @@ class StaticWriter(Writer):
         """Tensors between which values only move have one grid."""
         groups = {tensor: [tensor] for tensor in self.wanted}
         numbers: dict[Tensor, list[Range]] = {}
-        joined = [([*op.outputs], op.definition.expressions) for op in self.movers]
+        joined = [([*op.outputs], _choices(op.definition)) for op in self.movers]
         joined += [([], (x.data,)) for x in self.layers.values() if isinstance(x, Sum)]
         for results, roots in joined:
             tensors = [*results, *patterns.activations(*roots)]
@@ -262,10 +267,7 @@ class StaticWriter(Writer):
             table = dsl.constant(layer.weights.stored(steps.astype(np.int8)), layer.weights.name)
             term = term * Load(table, layer.weights.axes).astype("int32")
         start = _stages_of(layer, layer.name).constant("bias", bias, "int32")
-        adding = reducers.sum.combiner(["int32"], several=False)
-        new = Definition(
-            old.axes, (term,), adding, old.reduce_axes, self.redirect(old.where), (start,)
-        )
+        new = as_sum(replace(old, where=self.redirect(old.where)), term, start)
         return Compute(f"{layer.name}.sum", new).outputs[0]
 
 

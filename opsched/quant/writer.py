@@ -3,15 +3,16 @@
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 
 from opsched.dsl.arithmetic import const
 from opsched.dsl.expr import Load
+from opsched.dsl.index import Axis
 from opsched.dsl.node import Expr
-from opsched.dsl.rebuilding import rebuilt
-from opsched.dsl.rewrite import load_rewriter
-from opsched.dsl.tensor import Compute, Definition, Operation, Tensor
+from opsched.dsl.rebuilding import rebuilt, redirector
+from opsched.dsl.tensor import Combiner, Compute, Definition, Operation, Tensor
 from opsched.errors import RefusalError, ShapeError
-from opsched.graph.dataflow import Graph, new_stage
+from opsched.graph.dataflow import Graph, as_sum, new_stage
 from opsched.quant.products import Product
 
 
@@ -37,10 +38,7 @@ class Writer:
             self.real.update(zip(op.outputs, new.outputs, strict=True))
 
     def redirect(self, expr: Expr) -> Expr:
-        def follow(load: Load) -> Load:
-            return Load(self.real.get(load.source, load.source), load.indices)  # type: ignore[call-overload]
-
-        return load_rewriter(follow)(expr)
+        return redirector(self.real)(expr)
 
     @property
     def outputs(self) -> list[Tensor]:
@@ -69,6 +67,23 @@ class ProductWriter(Writer, ABC):
 
     def other(self, op: Operation) -> None:
         self.copy(op)
+
+    def total(
+        self,
+        op: Compute,
+        term: Expr,
+        combiner: Combiner | None = None,
+        axes: Sequence[Axis] | None = None,
+    ) -> Expr:
+        """A read of a sum like this one but of other terms, in their type."""
+        sums = as_sum(op.definition, term)
+        sums = replace(
+            sums,
+            combiner=combiner or sums.combiner,
+            reduce_axes=op.reduce_axis if axes is None else tuple(axes),
+            where=self.redirect(sums.where),
+        )
+        return Load(new_stage(f"{op.name}.{term.dtype}", sums), op.axis)
 
     def finish(self, op: Compute, total: Expr) -> None:
         """Gives a sum's result this value, over its own axes, and what it started from."""

@@ -161,3 +161,16 @@ def test_a_model_of_bytes_gets_the_dot_product_of_mixed_signs(dtype):
     mod = opsched.Module(*graph, target=cpu("avx-vnni"), fuse=True)
     assert " vpdpbusd(" in mod.get_op_schedule("main", "c").lower()
     assert np.array_equal(mod.compile()(data), data.astype(np.int32) @ weights)
+
+
+def test_weights_that_a_symbolic_number_of_terms_share_stay_signed():
+    n, w = dsl.var("n"), dsl.constant(np.ones((64, 32), np.int8))
+    x, t, k = (
+        dsl.placeholder((40, n, 64), "int8"),
+        dsl.reduce_axis((0, n)),
+        dsl.reduce_axis((0, 64)),
+    )
+    y = dsl.compute(
+        (40, 32), lambda i, j: dsl.sum(x[i, t, k].astype("int32") * w[k, j].astype("int32"), [t, k])
+    )
+    assert "uint8" not in opsched.Module([x], [y], target=cpu("avx-vnni"), fuse=True).graph()

@@ -164,3 +164,16 @@ def test_attention_gives_the_same_bits_on_the_simulator_the_cpu_and_in_numpy():
     cpu = q.retarget("cpu")
     np.testing.assert_array_equal(q.compile()(sample["x"]), cpu.compile()(sample["x"]))
     assert cpu.check(sample["x"], tolerance=0)
+
+
+@pytest.mark.parametrize("scheme", ["dynamic", "float16", "int8"])
+def test_a_sum_may_leave_out_terms_and_rows(scheme):
+    x, w = dsl.placeholder((5, 64), name="x"), dsl.constant(W)
+
+    def earlier(i, j):
+        k = dsl.reduce_axis((0, 8 * i))
+        return dsl.sum(x[i - 1, k] * w[k, j], axis=k)
+
+    mod = opsched.Module([x], [dsl.compute((5, 24), earlier)])
+    expected = np.array([X[i - 1, : 8 * i] @ W[: 8 * i] for i in range(5)])
+    assert error(reference(opsched.quantize(mod, [X], scheme=scheme), {"x": X}), expected) < 0.03

@@ -182,3 +182,12 @@ def test_bad_models_and_options():
     ]:
         with pytest.raises(opsched.Error, match=message):
             opsched.quantize(model, **{"global_scale": 8.0} | options)
+
+
+def test_the_grid_of_a_pool_holds_the_value_that_it_starts_from():
+    x, k = dsl.placeholder((4, 8), name="x"), dsl.reduce_axis((0, 2))
+    y = ops.matmul(x, dsl.constant(np.eye(8, dtype="float32")))
+    top = dsl.compute((4, 4), lambda i, j: dsl.max(y[i, 2 * j + k], axis=k, init=30.0))
+    mod = opsched.Module([x], [ops.matmul(top, dsl.constant(np.ones((4, 4), "float32")))])
+    sample = {"x": np.linspace(-1, 1, 32, dtype="float32").reshape(4, 8)}
+    np.testing.assert_allclose(reference(opsched.quantize(mod, [sample]), sample), 120, rtol=0.02)

@@ -5,12 +5,12 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from opsched.auto import access
-from opsched.auto.contractions import combined
 from opsched.auto.devices.layers import Layer, Product, as_diagonal
 from opsched.auto.devices.machine import Machine
-from opsched.auto.devices.matrices import Matrices, offset_along, unflattened
+from opsched.auto.devices.matrices import Matrices, offset_along
 from opsched.auto.devices.matrix_unit import INSIDE, MatrixUnit, Side
 from opsched.auto.devices.selection import Choice
+from opsched.auto.digits import combined, unflattened
 from opsched.dsl import dtypes
 from opsched.dsl import index as ix
 from opsched.dsl.arithmetic import const, holds, select
@@ -18,6 +18,7 @@ from opsched.dsl.expr import Array, Load, loads_in
 from opsched.dsl.facts import Facts
 from opsched.dsl.index import ZERO, Axis, Index, Var
 from opsched.dsl.node import Expr
+from opsched.dsl.rebuilding import with_own_axes
 from opsched.dsl.rewrite import load_rewriter, replacer, substitute, substituter
 from opsched.dsl.simplify import simplify
 from opsched.dsl.tensor import Compute, Definition
@@ -323,8 +324,7 @@ class Blocker:
 
     def plain(self, name: str, axes: Sequence[Axis], value: Expr) -> Load:
         """A stage for the host, or for compile time."""
-        own: dict[Var, Axis] = {axis: Axis(axis.name, ZERO, axis.extent) for axis in axes}
-        definition = Definition(tuple(own.values()), (substitute(value, dict(own.items())),))
+        definition = with_own_axes(Definition(tuple(axes), (value,)))
         used = self.reuse(new := Compute(self.name(name), definition))
         self.made += [new] * (used is new)
         return Load(used.outputs[0], tuple(axes))

@@ -5,8 +5,8 @@ from dataclasses import dataclass, replace
 
 from opsched.auto.devices.blocking import TAP, Blocked, Need
 from opsched.auto.devices.machine import machine_of
-from opsched.auto.devices.matrices import unflattened
 from opsched.auto.devices.passing import Passing, passing_to
+from opsched.auto.digits import unflattened
 from opsched.dsl import dtypes
 from opsched.dsl import index as ix
 from opsched.dsl.arithmetic import const, holds, select

@@ -1,12 +1,13 @@
 """Seeing a reduction as a product of matrices: its rows, columns and depth, cut into blocks."""
 
 import math
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 
 from opsched.auto import access
-from opsched.auto.contractions import combined, find_contraction
+from opsched.auto.contractions import find_contraction
 from opsched.auto.devices.matrix_unit import INSIDE
+from opsched.auto.digits import combined, unflattened
 from opsched.dsl import index as ix
 from opsched.dsl.expr import Load, loads_in
 from opsched.dsl.facts import Facts
@@ -68,15 +69,6 @@ class Matrices:
             for axis, index in indices.items()
             for digit, value in unflattened(index, self.digits[axis]).items()
         }
-
-
-def unflattened(position: Index, axes: Sequence[Axis]) -> dict[Var, Index]:
-    """The point with this number in row-major order. Past the last, the first axis runs on."""
-    strides = ix.dense_strides(axis.extent for axis in axes)
-    return {
-        axis: ix.mod(position // stride, axis.extent) if n else position // stride
-        for n, (axis, stride) in enumerate(zip(axes, strides, strict=True))
-    }
 
 
 def offset_along(load: Load, axes: Iterable[Axis], facts: Facts) -> Index:

@@ -4,8 +4,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
 
-from opsched.auto.contractions import combined
 from opsched.auto.devices.blocking import Blocked, Reading
+from opsched.auto.digits import combined
 from opsched.dsl import index as ix
 from opsched.dsl.conditions import exact_claims
 from opsched.dsl.expr import Const, Load, Select

@@ -1,5 +1,6 @@
 """The step that writes an op-block's layers as blocked matrices, within its own boundary."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 
 from opsched.auto import access
@@ -45,6 +46,11 @@ def as_matrices(schedule: Schedule, line: str) -> Schedule:
     if not layers:
         why = next(iter(reasons.values()), "nothing in it is still to be laid out")
         raise RefusalError(why, "cache_read, transform_layout and tensorize")
+    return in_blocks(schedule, layers, line)
+
+
+def in_blocks(schedule: Schedule, layers: Sequence[Layer], line: str) -> Schedule:
+    """The step, for the layers that were found."""
     machine, symids = machine_of(schedule.device), dict(schedule.symids)
     taken = {*symids.values(), *schedule.by_id}
     views: dict[Array, Definition] = {}

@@ -5,8 +5,8 @@ from functools import reduce
 
 from opsched.dsl.arithmetic import const
 from opsched.dsl.expr import Apply, Const, Load
-from opsched.dsl.index import ZERO, Axis
 from opsched.dsl.node import Expr
+from opsched.dsl.rebuilding import with_own_axes
 from opsched.dsl.rewrite import substitute
 from opsched.dsl.tensor import Compute, Definition, Tensor
 from opsched.graph.dataflow import Graph
@@ -38,9 +38,8 @@ def move_divisions(graph: Graph) -> Graph:
         (total,) = Compute(
             f"{op.name}.undivided", replace(definition, values=(data * weight,))
         ).outputs
-        own = {axis: Axis(axis.name, ZERO, axis.extent) for axis in definition.axes}
         value = _times(Load(total, definition.axes), moved)
-        return Definition(tuple(own.values()), (substitute(value, dict(own.items())),))
+        return with_own_axes(Definition(definition.axes, (value,)))
 
     return graph.rewritten(change)
 

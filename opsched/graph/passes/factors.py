@@ -4,7 +4,7 @@ from dataclasses import replace
 
 from opsched.dsl.arithmetic import const
 from opsched.dsl.expr import Apply, Const, Load, loads_in
-from opsched.dsl.index import ZERO, Axis
+from opsched.dsl.rebuilding import with_own_axes
 from opsched.dsl.tensor import Compute, Definition, Operation
 from opsched.graph.dataflow import Graph
 
@@ -31,8 +31,8 @@ def move_factors(graph: Graph) -> Graph:
         if op not in factors:
             return definition
         (total,) = Compute(f"{op.name}.unscaled", definition).outputs
-        axes = tuple(Axis(axis.name, ZERO, axis.extent) for axis in definition.axes)
-        return Definition(axes, (Load(total, axes) * const(factors[op], total.dtype),))
+        value = Load(total, definition.axes) * const(factors[op], total.dtype)
+        return with_own_axes(Definition(definition.axes, (value,)))
 
     return graph.rewritten(change, planned) if factors else replace(graph, successors={})
 

@@ -4,14 +4,13 @@ from dataclasses import dataclass, replace
 
 from opsched.auto import access
 from opsched.dsl import index as ix
-from opsched.dsl import reducers
 from opsched.dsl.arithmetic import TRUE, const, select
 from opsched.dsl.expr import Apply, Const, Load, Select
 from opsched.dsl.index import ZERO, Axis, Index, Var
 from opsched.dsl.node import Expr
 from opsched.dsl.rewrite import substitute
 from opsched.dsl.tensor import Compute, Constant, Definition, Tensor
-from opsched.graph.dataflow import Graph, new_stage
+from opsched.graph.dataflow import Graph, as_sum, new_stage
 from opsched.graph.passes.constants import evaluated
 from opsched.graph.passes.scales import is_fixed
 
@@ -140,10 +139,7 @@ def _pays(a: _Coded, b: _Coded, definition: Definition, graph: Graph) -> bool:
 def _stage(name: str, value: Expr, user: Definition, *, summed: bool = False) -> Load:
     """A read of a new stage with a value, or its sum, over those of the user's axes that it has."""
     axes = tuple(axis for axis in user.axes if axis in value.vars)
-    definition = Definition(axes, (value,))
-    if summed:
-        adding = reducers.sum.combiner(["int32"], several=False)
-        definition = Definition(axes, (value,), adding, user.reduce_axes, init=(_NOTHING,))
+    definition = as_sum(replace(user, axes=axes), value) if summed else Definition(axes, (value,))
     return Load(new_stage(name, definition), axes)
 
 
@@ -159,8 +155,7 @@ def _summed(name: str, old: Definition, a: _Coded, b: _Coded) -> Definition:
         start = start - b.zero * _stage(f"{name}.rows", left - a.zero, old, summed=True)
     elif start is not first:
         start = _stage(f"{name}.offset", start, old)
-    adding = reducers.sum.combiner(["int32"], several=False)
-    sums = Definition(old.axes, (left * right,), adding, old.reduce_axes, init=(start,))
+    sums = as_sum(old, left * right, start)
     if not is_float:
         return sums
     value = Load(new_stage(f"{name}.int32", sums), old.axes).astype("float32")

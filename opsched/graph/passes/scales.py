@@ -9,8 +9,9 @@ from opsched.dsl import index as ix
 from opsched.dsl.arithmetic import const
 from opsched.dsl.expr import Apply, Const, Load, loads_in
 from opsched.dsl.facts import Facts
-from opsched.dsl.index import ZERO, Axis, Index, Var
+from opsched.dsl.index import ZERO, Index, Var
 from opsched.dsl.node import Expr
+from opsched.dsl.rebuilding import with_own_axes
 from opsched.dsl.rewrite import substitute
 from opsched.dsl.tensor import Compute, Constant, Definition, Tensor
 from opsched.graph.dataflow import Graph
@@ -93,8 +94,7 @@ def tabulated(name: str, value: Expr, user: Definition, like: Load | None = None
         axes.sort(key=lambda a: next(n for n, i in enumerate(like.indices) if a in i.vars))
     if not all(a.start is ZERO and a.extent.is_constant for a in axes) or value.vars - set(axes):
         return None
-    own = {axis: Axis(axis.name, ZERO, axis.extent) for axis in axes}
-    table = Definition(tuple(own.values()), (substitute(value, dict(own.items())),))
+    table = with_own_axes(Definition(tuple(axes), (value,)))
     if not all(in_range(load, over(table.axes, Facts())) for load in loads_in(*table.values)):
         return None
     tensor = evaluated(name, table)

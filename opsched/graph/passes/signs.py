@@ -5,13 +5,13 @@ from dataclasses import replace
 from opsched.auto import access
 from opsched.auto.contractions import find_contraction
 from opsched.auto.dots import dots_for
-from opsched.dsl import reducers
-from opsched.dsl.arithmetic import TRUE, const
+from opsched.dsl.arithmetic import TRUE
 from opsched.dsl.expr import Apply, Load
 from opsched.dsl.node import Expr
 from opsched.dsl.tensor import Compute, Constant, Definition, Tensor
-from opsched.graph.dataflow import Graph
+from opsched.graph.dataflow import Graph, as_sum
 from opsched.graph.passes.constants import evaluated
+from opsched.lower.constants import is_foldable
 
 
 def shift_to_unsigned(graph: Graph) -> Graph:
@@ -38,8 +38,9 @@ def shift_to_unsigned(graph: Graph) -> Graph:
         if not (found.has_weights and before and after and after[0].depth > before[0].depth):
             return definition
         axes = tuple(axis for axis in definition.axes if axis in weight.vars)
-        adding, zero = reducers.sum.combiner(["int32"], several=False), const(0, "int32")
-        sums = Definition(axes, (weight * 128,), adding, definition.reduce_axes, init=(zero,))
+        sums = as_sum(replace(definition, axes=axes), weight * 128)
+        if not is_foldable(sums):
+            return definition
         start = definition.init[0] - Load(evaluated(f"{op.name}.excess", sums), axes)
         return replace(definition, values=(shifted * weight,), init=(start,))
 

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 
-from opsched.auto.devices.placement import Offload
+from opsched.auto.devices.offloading import Offload
 from opsched.auto.devices.rewriting import blocked_stages
 from opsched.auto.devices.tiling import Model
 from opsched.dsl import dtypes

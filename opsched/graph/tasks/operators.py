@@ -8,8 +8,9 @@ from itertools import chain
 from weakref import WeakKeyDictionary
 
 from opsched.auto.devices.blocking import Blocked
+from opsched.auto.devices.offloading import Offload, with_tilings
 from opsched.auto.devices.pipelines import Pipeline
-from opsched.auto.devices.placement import Offload, offload, with_tilings
+from opsched.auto.devices.placement import offload
 from opsched.auto.devices.rewriting import as_matrices, blocked_stages, lacking_instructions
 from opsched.auto.devices.tiling import Tiling
 from opsched.auto.rules import auto_schedule
