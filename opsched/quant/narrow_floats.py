@@ -22,6 +22,9 @@ from opsched.quant.patterns import Reals
 from opsched.quant.products import Product
 from opsched.quant.writer import ProductWriter
 
+_AT_ONCE = 1 << 15
+"""Weights whose scales are searched together: few enough to stay in the cache."""
+
 _GROUP = 32
 """The most 4-bit weights that share a scale."""
 
@@ -112,6 +115,13 @@ def _pairs(product: Product) -> list[Axis]:
 
 def _nibbles(groups: Reals) -> tuple[Reals, Reals]:
     """Steps from -8 to 7, and for each group the best of a few scales around its peak's."""
+    flat = groups.reshape(-1, groups.shape[-1])
+    parts = np.array_split(flat, flat.size // _AT_ONCE + 1)
+    steps, scales = map(np.concatenate, zip(*map(_searched, parts), strict=True))
+    return steps.reshape(groups.shape), scales.reshape(groups.shape[:-1])
+
+
+def _searched(groups: Reals) -> tuple[Reals, Reals]:
     peaks = np.take_along_axis(groups, np.abs(groups).argmax(axis=-1)[..., None], axis=-1)
     peaks = np.where(peaks == 0, 1, peaks)
     best, least = peaks / -8, np.full(peaks.shape, np.inf)
