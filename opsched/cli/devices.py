@@ -4,11 +4,10 @@ import json
 from dataclasses import asdict
 from pathlib import Path
 
+import opsched
 from opsched import vdevice
 from opsched.cli.sheet import data_sheet, listing, sheet_text, summary
 from opsched.errors import Error
-from opsched.sim.checking import check_device
-from opsched.viz.device import draw_device
 
 _PICTURES = (".svg", ".png", ".pdf")
 
@@ -21,7 +20,7 @@ def run_devices(name: str | None, output: Path | None, *, check: bool, as_json: 
             raise Error(
                 f"cannot draw in {output}\n  try: a name that ends in {', '.join(_PICTURES)}"
             )
-        draw_device(vdevice.get(name)).save(output)
+        opsched.show_device(name).save(output)
     if check:
         _check(name, as_json=as_json)
     elif name is None:
@@ -42,7 +41,7 @@ def _entry(name: str) -> dict[str, object]:
 
 
 def _check(name: str | None, *, as_json: bool) -> None:
-    reports = [check_device(known) for known in (vdevice.names() if name is None else [name])]
+    reports = [*map(opsched.check_device, vdevice.names() if name is None else [name])]
     if as_json:
         results = [{"ok": bool(report), **asdict(report)} for report in reports]
         print(_json(results if name is None else results[0]))
