@@ -8,6 +8,7 @@ from opsched.dsl.expr import Array, Load, loads_in, walk
 from opsched.dsl.facts import Facts
 from opsched.dsl.index import ONE, ZERO, Axis, Derived, Index, Size, Var
 from opsched.dsl.simplify import simplify_index
+from opsched.dsl.sizes import value_near
 from opsched.dsl.tensor import Definition
 from opsched.lower.flatten import flat_offset
 from opsched.vdevice.device import Processor
@@ -18,10 +19,7 @@ _TYPICAL_CACHES = 32 << 10, 512 << 10
 
 def typical(index: Index) -> int:
     """The value to plan for, when it depends on symbolic sizes."""
-    values = {
-        var: ix.as_index(int(min(max(var.low, _TYPICAL_SIZE), var.high))) for var in index.vars
-    }
-    return int(ix.substitute_index(index, values))
+    return value_near(index, _TYPICAL_SIZE)
 
 
 def points(axes: Iterable[Axis]) -> int:

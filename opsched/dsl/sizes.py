@@ -41,3 +41,8 @@ def solve(equations: Sequence[tuple[Index, Var]]) -> list[Solution]:
 def value_of(index: Index, values: Mapping[Var, int]) -> int:
     """An index at given values of all its variables."""
     return int(ix.substitute_index(index, {var: ix.as_index(values[var]) for var in index.vars}))
+
+
+def value_near(index: Index, guess: int) -> int:
+    """An index with each of its variables as near to a guess as its bounds allow."""
+    return value_of(index, {var: int(min(max(guess, var.low), var.high)) for var in index.vars})

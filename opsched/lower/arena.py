@@ -9,7 +9,7 @@ from typing import TypeVar
 
 from opsched.dsl import index as ix
 from opsched.dsl.index import Index
-from opsched.dsl.sizes import value_of
+from opsched.dsl.sizes import value_near
 
 _Key = TypeVar("_Key")
 
@@ -140,8 +140,7 @@ def _slots(claims: Mapping[_Key, Claim]) -> list[list[_Key]]:
     slot, if it can among those that hold a multiple of its size and so will not grow."""
     usual, kinds = {}, {}
     for size in {claim.size for claim in claims.values()}:
-        values = {var: int(min(max(_USUAL_SIZE, var.low), var.high)) for var in size.vars}
-        usual[size] = value_of(size, values)
+        usual[size] = value_near(size, _USUAL_SIZE)
         kinds[size] = size // math.gcd(size.offset, *(c for _, c in size.terms))
     slots: list[_Slot] = []
     users: dict[_Slot, list[_Key]] = {}

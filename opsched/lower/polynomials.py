@@ -30,7 +30,7 @@ _PI = (3.1415926218032837, 3.178650954705639e-08)
 _LARGEST_ANGLE = 2.0**16
 
 
-def _horner(coefficients: Sequence[float | Expr], x: Expr) -> Expr:
+def horner(coefficients: Sequence[float | Expr], x: Expr) -> Expr:
     result: Expr = const(coefficients[-1], x.dtype)
     for coefficient in reversed(coefficients[:-1]):
         result = result * x + coefficient
@@ -56,7 +56,7 @@ def _reduced(x: Expr, bias: int) -> tuple[Expr, Expr]:
 
 def _scaled_exp(r: Expr, power: int) -> Expr:
     """exp(r) * 2**power, for a small r."""
-    return _horner([term * 2.0**power for term in (1, 1, *_EXP)], r)
+    return horner([term * 2.0**power for term in (1, 1, *_EXP)], r)
 
 
 def _moderate_exp(x: Expr, spare: int = 0) -> Expr:
@@ -92,7 +92,7 @@ def tanh(x: Expr) -> Expr:
     n, bits = _nearest(size * (2 * math.log2(math.e)), _BIAS)
     # The rounding of this step matters only where n is large, and the result is then nearly 1.
     r, power = size - n * (math.log(2) / 2), bitcast(bits << 23, "float32")
-    rest = _horner([term * 2 ** (k + 1) for k, term in enumerate(_EXP)], r) * (r * r) + r
+    rest = horner([term * 2 ** (k + 1) for k, term in enumerate(_EXP)], r) * (r * r) + r
     half = rest * power + (power * 0.5 - 0.5)  # of exp(2 x) - 1
     ratio = half / (half + 1)
     # Near zero, the same ratio as a small correction rounds less.
@@ -102,8 +102,8 @@ def tanh(x: Expr) -> Expr:
 
 def erf(x: Expr) -> Expr:
     size = _at_most(magnitude(x), 4.0)
-    near = _horner(_ERF, size * size) * size + size
-    far = 1 - _moderate_exp(_horner(_ERFC, size - 1))
+    near = horner(_ERF, size * size) * size + size
+    far = 1 - _moderate_exp(horner(_ERFC, size - 1))
     return with_sign(select(size < 1, near, far), x)
 
 
@@ -116,7 +116,7 @@ def _log(x: Expr, correction: Expr | None = None) -> Expr:
     exponent = select(tiny, n - 23, n).astype("float32")
     # log(1 + f) is 2 atanh(s), arranged so that the large terms are exact.
     s, half_square = f / (f + 2), f * f * 0.5
-    series = _horner([2 / k for k in (3, 5, 7, 9)], s * s) * (s * s)
+    series = horner([2 / k for k in (3, 5, 7, 9)], s * s) * (s * s)
     small = exponent * (math.log(2) - _LN2_HIGH)
     small = s * (half_square + series) + (small if correction is None else small + correction)
     value = exponent * _LN2_HIGH + (f - (half_square - small))
@@ -135,7 +135,7 @@ def _sine(x: Expr, op: str) -> Expr:
     turns = (rounded - 1.5 * 2**23 - shift).astype("float64")
     r = wide - turns * _PI[0] - turns * _PI[1]
     terms = [const((-1) ** n / math.factorial(2 * n + 1), "float64") for n in range(7)]
-    value = bits_of((_horner(terms, r * r) * r).astype("float32")) ^ (bits_of(rounded) << 31)
+    value = bits_of((horner(terms, r * r) * r).astype("float32")) ^ (bits_of(rounded) << 31)
     return select(magnitude(x) > _LARGEST_ANGLE, unary(op, x), bitcast(value, "float32"))
 
 

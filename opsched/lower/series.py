@@ -10,7 +10,7 @@ from collections.abc import Callable
 from opsched.dsl.arithmetic import binary, bitcast, const, select, unary
 from opsched.dsl.expr import Apply
 from opsched.dsl.node import Expr
-from opsched.lower.polynomials import POLYNOMIALS
+from opsched.lower.polynomials import POLYNOMIALS, horner
 
 _WIDE = "float64"
 _INF, _NAN = const(math.inf, _WIDE), const(math.nan, _WIDE)
@@ -19,10 +19,7 @@ _HALF_PI = (1.5707963109016418, 1.5893254712295857e-08, 6.123233995736766e-17)
 
 
 def _series(x: Expr, coefficient: Callable[[int], float], terms: int) -> Expr:
-    result: Expr = const(coefficient(terms - 1), _WIDE)
-    for n in reversed(range(terms - 1)):
-        result = result * x + coefficient(n)
-    return result
+    return horner([coefficient(n) for n in range(terms)], x)
 
 
 def _two_to(n: Expr) -> Expr:
