@@ -8,6 +8,7 @@ import msgspec
 
 from opsched.api.module import Module
 from opsched.api.trace import Estimate
+from opsched.collector import rare_collection
 from opsched.dsl.facts import Facts
 from opsched.sim.peaks import at_largest
 from opsched.tune.sweeps.subject import is_product, products
@@ -45,6 +46,7 @@ class Point:
     script: str
 
 
+@rare_collection()
 def measure(work: Work, point: Point) -> Figures:
     module = work.modules[point.arithmetic].retarget(point.device)
     exec(compile(point.script, "steps", "exec"), {"mod": module})
