@@ -32,9 +32,10 @@ from opsched.graph.listing import show_graph
 from opsched.graph.named_devices import plain_parameters, saved_name
 from opsched.graph.naming import did_you_mean
 from opsched.graph.program import build_program, planned_vpes
-from opsched.graph.saving import SavedModule, Sides, write_module
+from opsched.graph.saving import SavedModule, Sides, module_file
 from opsched.graph.sharing import block_name
 from opsched.lower.plan import Signature
+from opsched.runtime.atomic import save_file
 from opsched.runtime.host import thread_count
 from opsched.schedule.script import script
 from opsched.schedule.state import Value
@@ -282,9 +283,12 @@ class Module:
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Writes its definitions for `opsched.load_module`. Its steps are in `script()`."""
+        save_file(Path(path), self._file())
+
+    def _file(self) -> list[bytes]:
         functions: dict[str, Sides] = {name: f.given for name, f in self._functions.items()}
         target = saved_name(self.target), plain_parameters(self.target.parameters)
-        write_module(Path(path), SavedModule(functions, *target, self._fuse))
+        return module_file(SavedModule(functions, *target, self._fuse))
 
     def compile(
         self,

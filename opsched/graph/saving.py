@@ -31,7 +31,6 @@ from opsched.dsl.tensor import (
 )
 from opsched.errors import Error, UnsupportedError
 from opsched.runtime.archive import MODULE_MAGIC
-from opsched.runtime.atomic import save_file
 from opsched.vdevice import storage
 
 VERSION = 1
@@ -62,10 +61,10 @@ class SavedModule:
     fuse: bool
 
 
-def write_module(path: Path, module: SavedModule) -> None:
+def module_file(module: SavedModule) -> list[bytes]:
     functions = {name: _encoded(*sides) for name, sides in module.functions.items()}
     body = msgspec.msgpack.encode(_File(module.target, module.parameters, module.fuse, functions))
-    save_file(path, [_PREFIX.pack(MODULE_MAGIC, VERSION, zlib.crc32(body)), body])
+    return [_PREFIX.pack(MODULE_MAGIC, VERSION, zlib.crc32(body)), body]
 
 
 def read_module(path: Path) -> SavedModule:

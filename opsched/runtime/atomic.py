@@ -1,9 +1,10 @@
 """Writes files so that a reader, a full disk or a kill at any moment sees all of one or none."""
 
+import fcntl
 import os
 import shutil
-from collections.abc import Collection, Iterable, Mapping
-from contextlib import suppress
+from collections.abc import Collection, Iterable, Iterator, Mapping
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from opsched.errors import Error
@@ -59,3 +60,15 @@ def write_together(
     finally:
         for partial in partials:
             partial.unlink(missing_ok=True)
+
+
+@contextmanager
+def taking_turns(folder: Path) -> Iterator[None]:
+    """Waits for other writers of several files in a folder, whose files could mix with these."""
+    lock = os.open(folder, os.O_RDONLY)
+    try:
+        with suppress(OSError):  # NFS cannot lock a folder
+            fcntl.flock(lock, fcntl.LOCK_EX)
+        yield
+    finally:
+        os.close(lock)

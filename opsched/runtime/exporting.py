@@ -1,16 +1,13 @@
 """Puts a C project into a folder, in place of the last one and of nothing else."""
 
-import fcntl
-import os
 from collections.abc import Iterable, Mapping, Sequence
-from contextlib import suppress
 from pathlib import Path
 
 from opsched.emit.export import project
 from opsched.emit.freestanding import Sample
 from opsched.emit.program import Program
 from opsched.errors import Error
-from opsched.runtime.atomic import write_atomically, write_together
+from opsched.runtime.atomic import taking_turns, write_atomically, write_together
 
 MANIFEST = ".opsched-export"
 """Lists the files of the last export, which are the only ones that the next may replace."""
@@ -29,13 +26,8 @@ def export(
     files = {**project(program, threads, name, samples), **(extras or {})}
     try:
         folder.mkdir(parents=True, exist_ok=True)
-        lock = os.open(folder, os.O_RDONLY)
-        try:
-            with suppress(OSError):  # NFS cannot lock a folder
-                fcntl.flock(lock, fcntl.LOCK_EX)
+        with taking_turns(folder):
             _replace(folder, files)
-        finally:
-            os.close(lock)
     except OSError as error:
         raise Error(f"cannot export to {folder}: {error.strerror}") from None
 

@@ -9,6 +9,7 @@ import numpy as np
 from opsched import Error, Module, dsl
 from opsched.cli.demo.quantized import convolution, expected, random_layer
 from opsched.cli.demo.tiled import floor_cycles, schedule_tiled
+from opsched.runtime.atomic import save_file
 
 SIDE, CHANNELS, WINDOW = 56, 64, 3
 """The middle layer of ResNet-50's first bottleneck block."""
@@ -76,14 +77,14 @@ def run_demo(folder: Path) -> Report:
 
     texts = {"cpu.c": on_cpu.source, "rocc8.c": on_device.source, "schedule.py": mod.script()}
     for name, text in texts.items():
-        (folder / name).write_text(text, encoding="utf-8")
+        save_file(folder / name, [text.encode()])
     trees = {"blocks": mod.show_schedule_tree(), "tree": mod.show_schedule_tree("main", "sums")}
     start = next(entry.start for entry in trace.instructions if entry.unit != "host")
     timeline = trace.timeline(start=start, stop=start + trace.device_cycles // 16)
     for kind in ("svg", "png"):
         timeline.save(folder / f"timeline.{kind}")
         for name, tree in trees.items():
-            (folder / f"{name}.{kind}").write_bytes(tree.pipe(format=kind))
+            save_file(folder / f"{name}.{kind}", [tree.pipe(format=kind)])
     trace.save_chrome(folder / "trace.json")
 
     return Report(

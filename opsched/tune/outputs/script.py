@@ -1,12 +1,13 @@
 """Writes the Python that rebuilds a search's winner, and the definitions that it starts from."""
 
+import os
 from pathlib import Path
 
 from opsched import vdevice
 from opsched.api.module import Module
 from opsched.graph.named_devices import is_given_by_name, plain_parameters
 from opsched.lower.plan import ExternCall
-from opsched.runtime.atomic import write_atomically
+from opsched.runtime.atomic import Pieces, taking_turns, write_together
 from opsched.schedule.refusal import quoted, variable
 from opsched.tune import pickling
 from opsched.tune.search.results import Optimization
@@ -34,8 +35,9 @@ def write_script(result: Optimization, path: Path, workload: Workload | None = N
     target, instructions = _by_name(module.target), _own_instructions(module)
     found = f"Path(__file__).with_name({quoted(beside.name)})"
     externs = (isinstance(b, ExternCall) for f in module._functions.values() for b in f.blocks)
+    files: dict[Path, Pieces] = {}
     if target is None or instructions or any(externs):
-        write_atomically(beside, [pickling.dumps((module.retarget(module.target), instructions))])
+        files[beside] = [pickling.dumps((module.retarget(module.target), instructions))]
         lines = ["from pathlib import Path", "", "from opsched.tune import pickling", ""]
         lines += [f"definitions = {found}", "mod, own = pickling.loads(definitions.read_bytes())"]
         lines += [f"{name} = own[{quoted(name)}]" for name in instructions]
@@ -44,12 +46,16 @@ def write_script(result: Optimization, path: Path, workload: Workload | None = N
         lines = ["import opsched", "", f"target = {target}"]
         lines.append(f"mod = opsched.workloads.get({quoted(workload[0])}, target{sizes})")
     else:
-        module.save(beside)
+        files[beside] = module._file()
         lines = ["from pathlib import Path", "", "import opsched", "", f"target = {target}"]
         lines.append(f"mod = opsched.load_module({found}, target=target)")
     steps = result.script() or "# Nothing was better than the automatic schedules.\n"
-    write_atomically(path, [(_HEAD + "\n".join([*lines, "", steps])).encode()])
-    return [path, beside] if any(found in line for line in lines) else [path]
+    text, real = (_HEAD + "\n".join([*lines, "", steps])).encode(), Path(os.path.realpath(path))
+    # The earlier script goes first and the new one comes last, so neither meets other definitions.
+    with taking_turns(path.parent):
+        earlier = [real] if files and real.is_file() else []
+        write_together({**files, real: [text]}, replacing=earlier)
+    return [path, *files]
 
 
 def _by_name(device: vdevice.VDevice) -> str | None:

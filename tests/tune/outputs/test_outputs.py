@@ -1,9 +1,12 @@
 """The report, the JSON and the script of a search's result."""
 
+import errno
 import json
+import os
 import runpy
 from dataclasses import replace
 from html.parser import HTMLParser
+from unittest.mock import Mock
 
 import numpy as np
 import pytest
@@ -119,3 +122,18 @@ def test_bad_paths(result, tmp_path):
     (tmp_path / "file").touch()
     with pytest.raises(opsched.Error, match="cannot save to"):
         result.save(tmp_path / "file" / "x.py")
+
+
+@pytest.mark.parametrize("failing", ["fsync", "replace"])
+def test_a_script_is_never_left_beside_other_definitions(failing, result, tmp_path, monkeypatch):
+    """The second call fails, as on a full disk or at a kill."""
+    files = tmp_path / "x.py", tmp_path / "x.definitions"
+    for file in files:
+        file.write_bytes(b"earlier")
+    calls = [getattr(os, failing), Mock(side_effect=OSError(errno.ENOSPC, "full"))]
+    monkeypatch.setattr(os, failing, lambda *given: calls.pop(0)(*given))
+    with pytest.raises(opsched.Error, match="full"):
+        result.save(files[0])
+    left = {file.name: file.read_bytes() == b"earlier" for file in tmp_path.iterdir()}
+    kept = {"x.py": True, "x.definitions": True}
+    assert left == (kept if failing == "fsync" else {"x.definitions": False})
