@@ -80,3 +80,11 @@ def test_an_index_that_is_too_deep():
 def test_too_many_vpes():
     with pytest.raises(opsched.Error, match="at most 1024"):
         vdevice.get("rocc8", pes=2**40)
+
+
+@pytest.mark.slow
+def test_a_function_of_hundreds_of_arguments():
+    inputs = [dsl.placeholder((2,), "int32", name=f"x{n}") for n in range(600)]
+    ends = dsl.compute((2,), lambda i: inputs[0][i] - inputs[-1][i])
+    arrays = [np.array([n, -n], "int32") for n in range(600)]
+    assert opsched.Module(inputs, [ends]).compile()(*arrays).tolist() == [-599, 599]

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from typing import Any
 
 # The FFI of cffi's compiled modules parses types in C. `cffi.FFI` would spend 17 ms on pycparser.
-from _cffi_backend import FFI
+from _cffi_backend import FFI, new_function_type
 
 _ffi = FFI()
 
@@ -23,7 +23,9 @@ def c_function(address: int, parameters: list[str], owner: object) -> Callable[.
 
     A call releases the GIL, and is cheaper than by ctypes.
     """
-    pointer = _ffi.cast(f"int32_t(*)({', '.join(parameters)})", address)
+    # The type is not parsed as a whole, since the parser stops at about 400 parameters.
+    kind = new_function_type(tuple(map(_ffi.typeof, parameters)), _ffi.typeof("int32_t"))
+    pointer = _ffi.cast(kind, address)
     function: Callable[..., int] = _ffi.gc(pointer, lambda _: owner)
     return function
 
