@@ -10,7 +10,8 @@ from opsched.lower.ir import Allocate, Body, For, Host, Kernel, Prefetch, Produc
 
 def count_host_work(kernel: Kernel) -> Kernel:
     """Comes before vectorizing, so that the count is the same however the C does the work."""
-    if not kernel.device.is_accelerator:
+    stores = (isinstance(stmt, Store) for stmt in ir.statements(kernel.body))
+    if not kernel.device.is_accelerator or not any(stores):
         return kernel
 
     def visit(stmt: Stmt) -> Body:

@@ -9,8 +9,8 @@ from opsched.auto.devices.tiling import Model
 from opsched.dsl import dtypes
 from opsched.dsl import index as ix
 from opsched.dsl.expr import Load
-from opsched.dsl.index import Axis, Index, Var
-from opsched.dsl.sizes import value_of
+from opsched.dsl.index import Axis, Index
+from opsched.dsl.sizes import value_near
 from opsched.lower.ir import Body, Buffer, For, Produce, Stmt, bodies, read, statements, written
 from opsched.lower.plan import weight
 from opsched.schedule.stage import Stage
@@ -105,5 +105,4 @@ def points(axes: Sequence[Axis]) -> int:
 
 def _planned(count: Index) -> int:
     """Symbolic sizes are planned as 1, if they can be."""
-    least: dict[Var, int] = {var: int(min(max(var.low, 1), var.high)) for var in count.vars}
-    return max(value_of(count, least), 1)
+    return max(value_near(count, 1), 1)

@@ -21,9 +21,9 @@ from opsched.graph.function import Block
 from opsched.graph.sharing import block_name
 from opsched.graph.tasks.costs import Cost, held_bytes, is_head, points, stage_costs, total
 from opsched.graph.tasks.grids import Ranges, shared_tiling, volume
-from opsched.lower.ir import Box, Call, For, Kernel, statements
+from opsched.lower.ir import Box, For, Kernel, has_calls
 from opsched.lower.nests import build_nests
-from opsched.lower.pipeline import lower_stepwise, settle
+from opsched.lower.pipeline import finished, settle
 from opsched.lower.plan import ExternCall, Step, tensors_of
 from opsched.lower.portions import Footprints, free_loops, with_bounds
 from opsched.schedule.refusal import refused
@@ -211,7 +211,6 @@ def _operator(alone: Schedule, head: Stage, cost: Cost, cutting: Cutting) -> Ope
     held = tuple(held_bytes(nests.body, loops))
     nests = with_bounds(nests, loops)
     kernel = _lowered(nests, cutting)
-    issues = any(isinstance(stmt, Call) for stmt in statements(kernel.body))
     return Operator(
         kernel,
         _made(alone, kernel),
@@ -219,7 +218,7 @@ def _operator(alone: Schedule, head: Stage, cost: Cost, cutting: Cutting) -> Ope
         tuple(int(loop.stop) for loop in loops),
         Footprints(nests),
         _dimensions(head),
-        plain=not issues and kernel.shared is ix.ZERO,
+        plain=not has_calls(kernel.body) and kernel.shared is ix.ZERO,
         held=held,
     )
 
@@ -241,4 +240,4 @@ def _dimensions(head: Stage) -> dict[str, int]:
 
 
 def _lowered(nests: Kernel, cutting: Cutting) -> Kernel:
-    return list(lower_stepwise(replace(nests, reserved=dict(cutting.reserved))).values())[-1]
+    return finished(replace(nests, reserved=dict(cutting.reserved)))
