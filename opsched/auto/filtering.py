@@ -92,7 +92,12 @@ def schedule_filtering(
     made = writer.apply("winograd", symid, tile=tile)
     patch, rows, data, _, products, half = (writer.schedule.producers[t].id for t in made)
     host, axes = tail or (symid, {axis: axis for axis in definition.axes})
-    if tail is not None:
+    filters = axes[found.filters[0]]
+    # Lanes stored far apart, one by one, would each evict the line of the next.
+    apart = filters is not access.moving(writer[host].definition.axes)[-1]
+    if apart:
+        local = symid if tail else writer.add("cache_write", symid, "local")
+    elif tail is not None:
         writer.apply("compute_inline", symid)
 
     a, b, row, column = writer[products].definition.axes
@@ -120,9 +125,16 @@ def schedule_filtering(
     tiles = [*(axes[axis] for axis in access.moving(found.images)), yo, xo]
     writer.order(host, [*tiles, panel, yi, xi, lane])
     blocks, each = writer.split(host, writer.fuse(host, tiles), block)
-    writer.order(host, [blocks, panel, each, yi, xi, lane])
-    writer.apply("unroll", host, xi)
-    writer.apply("vectorize", host, lane)
+    if apart:
+        writer.order(host, [blocks, panel, each, lane, yi, xi])
+        writer.apply("unroll", host, yi)
+        writer.apply("vectorize", host, xi)
+        at = [*map(id, definition.axes)].index(id(found.filters[0]))
+        *_, y, x, f = writer.lay_out(local, lambda i: [*i[:at], *i[at + 1 :], i[at]])
+        writer.apply("compute_at", local, writer[host], each)
+        _unrolled(writer, local, [y], x, f)
+    else:
+        _unrolled(writer, host, [blocks, panel, each, yi], xi, lane)
     for loop in access.moving([blocks] if by_blocks else [blocks, panel]):
         writer.apply("parallel", host, loop)
 

@@ -4,13 +4,15 @@ from collections.abc import Sequence
 
 from opsched.auto import access
 from opsched.auto.writer import Writer
+from opsched.dsl import dtypes
 from opsched.dsl import index as ix
 from opsched.dsl.arithmetic import TRUE
-from opsched.dsl.expr import Checked, Load, loads_in, walk
+from opsched.dsl.expr import Apply, Checked, Load, Select, loads_in, walk
 from opsched.dsl.index import ONE, Axis, Index, Var
 from opsched.dsl.node import Expr
 from opsched.dsl.reducers import in_any_order
 from opsched.dsl.tensor import Constant, Definition, Tensor
+from opsched.lower.prefetching import evaluates_functions
 from opsched.schedule.domains import over
 from opsched.schedule.stage import Stage
 
@@ -54,16 +56,29 @@ def vector_axis(writer: Writer, stage: Stage, fixed: Sequence[Axis]) -> Axis | N
     facts = over((*definition.axes, *definition.reduce_axes), facts)
     loads = [load for load in loads_in(*definition.values) if not _is_weight(load)]
     offsets = [access.offset(load, facts) for load in loads]
+    steps, lanes = _combining_steps(definition), min(access.lanes(definition, writer.processor), 8)
 
     def cost(axis: Axis) -> float:
         gathers = sum(access.is_scattered(place, axis) for place in offsets)
-        return gathers + 1 / min(max(lengths[axis], 1), 8) + (axis not in set(spatial[-1:])) / 16
+        length = int(min(max(lengths[axis], 1), 8))
+        # A short row is cut into powers of two, and each of those takes all the steps.
+        work = steps * (length // lanes + (length % lanes).bit_count()) if steps > 1 else 1
+        return gathers + work / length + (axis not in set(spatial[-1:])) / 16
 
     if not options:
         return None
     numbers = {axis: n for n, axis in enumerate(stage.roots)}
     places, best = {numbers[axis]: axis for axis in options}, numbers[min(options, key=cost)]
     return places[writer.choose(stage.id, "vector", "kernel", "vector loops", best, places.keys)]
+
+
+def _combining_steps(definition: Definition) -> int:
+    """Operations for each term of a long reduction. A float's extreme also looks out for NaN."""
+    if definition.combiner is None or access.points(definition.reduce_axes) < _TALL:
+        return 1
+    parts = [p for p in walk(*definition.combiner.results) if isinstance(p, Apply | Select)]
+    extremes = (p for p in parts if isinstance(p, Apply) and p.op in ("min", "max"))
+    return len(parts) + 2 * sum(dtypes.is_float(part.dtype) for part in extremes)
 
 
 def schedule_vectors(
@@ -87,7 +102,9 @@ def schedule_vectors(
         outer, alone = [axis for axis in outer if axis is not phase], False
     if alone and (tiled := _by_squares(writer, stage, offsets, outer, vector)) is not None:
         return tiled
-    if alone and vector.extent.high < _SHORT_ROW * lanes:
+    # The scalars at the end of a row wait for each step of a function such as `exp`.
+    short = _SHORT_ROW * lanes * (_SHORT_ROW if evaluates_functions(definition) else 1)
+    if alone and vector.extent.high < short:
         joined, tested = access.contiguous(offsets, [*outer, vector]), _tested(definition)
         first = max((n for n, axis in enumerate(joined) if axis in tested), default=-1) + 1
         # A test of the first of them is made for each vector, so only rows shorter than one pay.

@@ -110,7 +110,8 @@ def fetch_ahead(writer: Writer, stages: Sequence[Stage], outer: Sequence[Axis], 
     busy = [s for s in stages[1:] if evaluates_functions(s.definition)]
     if not any(access.points(s.roots) > rows for s in busy) or not _has_fixed_rows(stages, outer):
         return
-    if writer.choose(root.id, "ahead", "instruction", "strips", size // rows * 8 <= room <= size):
+    pays = size // rows <= 4 * room and root.tensors[0].bytes.high >= room
+    if writer.choose(root.id, "ahead", "instruction", "strips", pays):
         schedule, (result, *_) = writer.schedule, root.tensors
         given = (t for stage in stages for t in stage.reads if t not in schedule.producers)
         for tensor in dict.fromkeys((*given, result)):

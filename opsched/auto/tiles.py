@@ -16,10 +16,11 @@ from opsched.dsl import index as ix
 from opsched.dsl.expr import loads_in
 from opsched.dsl.index import ONE, Axis, Index, Var
 from opsched.dsl.node import Expr
+from opsched.dsl.tensor import Tensor
 from opsched.schedule.domains import over
 
 _SHORT_LOOP, _LONG_LOOP = 16, 64
-_MANY_TILES = 8
+_MANY_TILES, _ROWS_AHEAD = 8, 16
 _DEEP, _LARGE = 128, 1 << 16
 """The terms of a sum, and the elements of an operand."""
 
@@ -267,9 +268,14 @@ def _pack_at_each_call(writer: Writer, panel: str, at: int, host: str, loop: Axi
     *axes, lane = stage.definition.axes
     writer.apply("compute_at", panel, writer[host], loop)
     facts = over(stage.roots, writer.schedule.facts)
-    if not any(
-        access.is_scattered(access.offset(x, facts), lane)
-        for x in loads_in(*stage.definition.values)
-    ):
+    loads = loads_in(*stage.definition.values)
+    if not any(access.is_scattered(access.offset(load, facts), lane) for load in loads):
         writer.order(panel, [axes[at], lane])
+        source, schedule = loads[0].source, writer.schedule
+        assert isinstance(source, Tensor)
+        # A processor does not foresee short runs of long rows.
+        large = access.points(axes[at:]) * lane.extent.high * dtypes.byte_size(source.dtype)
+        far = large > access.cache_bytes(writer.processor, 2) and source not in schedule.producers
+        if far and axes[-1] is not axes[at]:
+            writer.apply("prefetch", panel, schedule.symids[source], axes[-1], _ROWS_AHEAD)
     writer.apply("vectorize", panel, lane)

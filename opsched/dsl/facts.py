@@ -207,6 +207,11 @@ class Facts:
                 edge = x - d + 1 if sign > 0 else x
                 if d.is_constant:
                     yield self._scaled(weight * edge + rest * d, d.offset, goal)
+                    if self.claims and weight.is_constant and abs(weight.offset) > 1:
+                        # Bounded alone, the quotient is rounded before it is multiplied.
+                        alone = self._least(atom * sign, (atom * sign).high)
+                        if isinstance(alone, int):
+                            yield given(as_index(alone * sign))
                     return
                 for guess in dict.fromkeys((goal if isinstance(goal, int) else 0, 0)):
                     slack = weight * edge + (rest - as_index(guess)) * d + d - 1

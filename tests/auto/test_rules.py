@@ -176,3 +176,21 @@ def test_a_concatenation_of_tiny_rows_copies_them_as_one():
     assert "in vectorized(200)" in s.lower()
     arrays = [integers(3, 50, 2, dtype="uint8", seed=seed) for seed in (1, 2)]
     np.testing.assert_array_equal(mod.compile()(*arrays), np.concatenate(arrays, 1))
+
+
+def test_an_argmax_down_a_few_columns_fills_its_vectors():
+    x = dsl.placeholder((1001, 3), name="x")
+    mod, s = scheduled([x], ops.argmax(x, 0, name="y"))
+    s.auto()
+    assert ".vectorize(k0)" in s.script()
+    data = integers(1001, 3, dtype="float32")
+    data[700, 1] = data[900, 1] = np.nan
+    np.testing.assert_array_equal(mod.compile()(data).ravel(), data.argmax(0))
+
+
+def test_the_last_panel_of_a_strided_convolution_is_a_whole_tile():
+    x = dsl.placeholder((1, 44, 27, 27), name="x")
+    weights = dsl.constant(integers(31, 44, 3, 3, dtype="float32"))
+    target = vdevice.get("cpu", vector_bytes=32, vector_registers=16)
+    _, s = scheduled([x], ops.conv(x, weights, strides=2, padding=1, name="y"), target)
+    assert "for f.c in vectorized(16):" in s.lower()
