@@ -289,7 +289,7 @@ class Executable:
         if function.entry.sizes and not inputs:
             raise ShapeError(
                 f"a command stream is for fixed shapes, and {signature(function.entry)} has "
-                "symbolic ones\n  try: giving it inputs of those shapes"
+                "symbolic ones\n  try: example inputs, which in the shell are -i or --shape"
             )
         given = self._complete(inputs) if inputs else samples.random_inputs(function)
         write_stream(Path(path), streams.record(self.program, function, given))

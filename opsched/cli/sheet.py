@@ -4,8 +4,13 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import asdict, replace
 from typing import Any
 
+from opsched.auto.devices.machine import machine_of
+from opsched.auto.devices.reasons import use_of
+from opsched.dsl.arithmetic import TRUE
+from opsched.dsl.expr import Load
+from opsched.quant.arithmetic import rescaling_note
 from opsched.runtime.tables import table
-from opsched.vdevice import VPE, Driver, Instruction, VDevice
+from opsched.vdevice import Driver, Instruction, VDevice
 from opsched.vdevice.routes import memory_title
 from opsched.viz.labels import shown
 
@@ -35,11 +40,12 @@ def data_sheet(device: VDevice) -> Sheet:
         "dram": {"address": dram.start, "size": len(dram)} if device.translates_addresses else None,
         "memories": [asdict(memory) for memory in vpe.memories],
         "units": [asdict(unit) for unit in vpe.units],
-        "instructions": [_instruction(vpe, item) for item in vpe.instructions],
+        "rescaling": rescaling_note(device),
+        "instructions": [_instruction(device, item) for item in vpe.instructions],
     }
 
 
-def _instruction(vpe: VPE, item: Instruction) -> Sheet:
+def _instruction(device: VDevice, item: Instruction) -> Sheet:
     operands = [
         {
             "name": operand.name,
@@ -52,10 +58,12 @@ def _instruction(vpe: VPE, item: Instruction) -> Sheet:
     issued = "a driver" if isinstance(item.encoding, Driver) else "made-up words"
     return {
         "name": item.name,
-        "unit": vpe.unit_of(item).name,
+        "unit": device.vpes[0].unit_of(item).name,
         "family": item.family,
         "results": operands[: len(item.results)],
         "inputs": operands[len(item.results) :],
+        "meaning": None if item.is_operator else _meaning(item),
+        "chosen": use_of(machine_of(device), item),
         "routes": [[memory_title(scope) for scope in route] for route in item.routes or ()],
         "parameters": [
             {"name": var.name, "min": _finite(var.low), "max": _finite(var.high)}
@@ -67,6 +75,16 @@ def _instruction(vpe: VPE, item: Instruction) -> Sheet:
         "latency": str(item.latency),
         "energy_pj": str(item.energy_pj),
     }
+
+
+def _meaning(item: Instruction) -> str:
+    meaning = item.definition
+    value = str(meaning.values[0])
+    if meaning.combiner is not None:
+        over = ", ".join(f"{a.name} < {a.start + a.extent}" for a in meaning.reduce_axes)
+        value += f" for {over}" * bool(over) + f" if {meaning.where}" * (meaning.where is not TRUE)
+        value = f"{meaning.combiner.name}({'itself, ' * item.accumulates}{value})"
+    return f"{Load(item.results[0].tensor, meaning.axes)} = {value}"
 
 
 def _finite(bound: float) -> int | None:
@@ -96,6 +114,8 @@ def sheet_text(sheet: Sheet) -> str:
     ]
     if dram := sheet.get("dram"):
         parts[0].append(f"DRAM addresses: {dram['size']:,} bytes from {dram['address']:#x}")
+    if rescaling := sheet.get("rescaling"):
+        parts[0].append(f"int8 layers are rescaled by: {shown(rescaling)}")
     parts[0] += [f"primitive: {shown(name)}" for name in sheet["primitives"]]
     if memories := sheet.get("memories"):
         rows = [
@@ -122,6 +142,8 @@ def _instruction_lines(item: Sheet) -> list[str]:
     rows = [
         *(["writes", operand(o)] for o in item["results"]),
         *(["reads", operand(o)] for o in item["inputs"]),
+        ["computes", item["meaning"]],
+        ["chosen", item["chosen"]],
         ["routes", ", ".join(routes)],
         ["for", ", ".join([*map(limits, item["parameters"]), *item["requires"]])],
         ["issued as", ", ".join(item["encoding"])],

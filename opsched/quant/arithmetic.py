@@ -28,20 +28,20 @@ class Arithmetic:
     adders: tuple[Scaler, ...] = ()
 
     @property
-    def _has_shifts(self) -> bool:
+    def has_shifts(self) -> bool:
         return {"add", "shr", "max", "min"} <= self.vector and bool({"mul", "shl"} & self.vector)
 
     @property
     def needs_powers(self) -> bool:
         """Whether it can only rescale by powers of two."""
-        if self._has_shifts:
+        if self.has_shifts:
             return "mul" not in self.vector
         return bool(self.narrowing) and not Scalers(self.narrowing, None).multiplies
 
     def rescaler(self, *, powers: bool) -> Rescaler:
         """Where the target has none, the host shifts."""
-        if self._has_shifts or not self.narrowing:
-            return Shifts(powers, multiplies="mul" in self.vector or not self._has_shifts)
+        if self.has_shifts or not self.narrowing:
+            return Shifts(powers, multiplies="mul" in self.vector or not self.has_shifts)
         return Scalers(self.narrowing, next(iter(self.widening), None), powers, self.adders)
 
 
@@ -58,6 +58,25 @@ def arithmetic_of(device: VDevice) -> Arithmetic:
         tuple(scaler for item in plain for scaler in scalers_of(item, "int8", "int32")),
         _leaves(plain, {name for item in products for name in item.results[0].memories}),
         tuple(adder for item in plain for adder in adders_of(item)),
+    )
+
+
+def rescaling_note(device: VDevice) -> str | None:
+    """What a layer of int8 will end in, if the device multiplies those."""
+    arithmetic = arithmetic_of(device)
+    if "int8" not in arithmetic.sums:
+        return None
+    if arithmetic.has_shifts:
+        return "vector operations on int32"
+    plain = [item for item in device.instructions.values() if not item.is_operator]
+    found = [
+        f"{item.name} ({', '.join(sorted(filter(None, scaler.roles.values())))})"
+        for item in plain
+        for scaler in scalers_of(item, "int32", "int8")
+    ]
+    return ", ".join(found) or (
+        "the host, since on trial values no instruction gives an int32 times a multiplier, "
+        "shifted or rounded, and saturated at -128 or 0 and at 127"
     )
 
 

@@ -121,7 +121,7 @@ def scalers_of(instruction: Instruction, source: str, result: str) -> Iterator[S
     if definition.reduce_axes or value.dtype != result:
         return
     for x in loads_in(value):
-        roles = _roles(value, x) if x.dtype == source and len(x.indices) else {}
+        roles = _roles(value, x) if x.dtype == source and x.indices == definition.axes else {}
         named = [role for role in roles.values() if role]
         if len(named) == len(set(named)) and {"multiplier", "divisor", "shift"} & set(named):
             tried = (_tried(Scaler(value, x, roles, hidden)) for hidden in (0, 31, 32, 15, 16, 24))

@@ -1,5 +1,6 @@
 """The checks that several records make of their own fields."""
 
+import reprlib
 from collections import Counter
 from collections.abc import Iterable
 
@@ -18,9 +19,19 @@ def check_name(name: object, kind: str) -> None:
 
 
 def check_items(items: object, role: str, *kinds: type) -> None:
-    if not isinstance(items, list | tuple) or not all(isinstance(item, kinds) for item in items):
-        wanted = " or ".join(kind.__name__ for kind in kinds)
-        raise ShapeError(f"{role} must be a list of {wanted}, not {items!r}")
+    start = f"{role} must be a list of {' or '.join(kind.__name__ for kind in kinds)}"
+    if isinstance(items, kinds):
+        raise ShapeError(f"{start}, not one alone\n  try: [...] around it")
+    if not isinstance(items, list | tuple):
+        raise ShapeError(f"{start}, not {reprlib.repr(items)}")
+    for n, item in enumerate(items):
+        if not isinstance(item, kinds):
+            raise ShapeError(f"{start}, but item {n} is {reprlib.repr(item)}")
+
+
+def check_type(value: object, role: str, kind: type) -> None:
+    if not isinstance(value, kind):
+        raise ShapeError(f"{role} must be of type {kind.__name__}, not {reprlib.repr(value)}")
 
 
 def check_distinct(names: Iterable[str], kinds: str) -> None:

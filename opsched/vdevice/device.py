@@ -8,7 +8,13 @@ from typing import Any
 
 from opsched.dsl.dtypes import ALIGNMENT
 from opsched.errors import ShapeError
-from opsched.vdevice.checks import check_distinct, check_integer, check_items, check_name
+from opsched.vdevice.checks import (
+    check_distinct,
+    check_integer,
+    check_items,
+    check_name,
+    check_type,
+)
 from opsched.vdevice.dram import HOST_ADDRESSES
 from opsched.vdevice.encoding import CCall
 from opsched.vdevice.instruction import DRAM, Instruction
@@ -77,7 +83,8 @@ class VDevice:
     def __post_init__(self) -> None:
         check_name(self.name, "a device")
         check_items(self.vpes, f"the vpes of device {self.name}", VPE)
-        check_items([self.interconnect], f"the interconnect of device {self.name}", Interconnect)
+        check_type(self.interconnect, f"the interconnect of device {self.name}", Interconnect)
+        check_type(self.processor, f"the processor of device {self.name}", Processor)
         object.__setattr__(self, "vpes", tuple(self.vpes))
         if self.unconstrained and not self.vpes:
             raise ShapeError(f"device {self.name} is unconstrained, so it needs a vPE")

@@ -19,7 +19,13 @@ from opsched.dsl.index_map import IndexMap
 from opsched.dsl.node import Expr
 from opsched.dsl.tensor import Compute, Definition, Tensor
 from opsched.errors import RefusalError, ShapeError
-from opsched.vdevice.checks import check_distinct, check_integer, check_items, check_name
+from opsched.vdevice.checks import (
+    check_distinct,
+    check_integer,
+    check_items,
+    check_name,
+    check_type,
+)
 from opsched.vdevice.encoding import AnyWord, CCall, Driver, Encoding, Fence, Poll, Word, Write
 from opsched.vdevice.stages import Stage, stages_of
 
@@ -153,6 +159,7 @@ class Instruction:
         self._check_formulas()
         self._check_encoding()
         self._check_keeps()
+        self._check_reset()
         for route in self.routes or ():
             ends = (*self.sources, *self.results)
             pairs = zip(route, ends, strict=False)
@@ -203,6 +210,16 @@ class Instruction:
         if [operand.name for operand in self.sources].count(name) != 1:
             names = ", ".join(operand.name for operand in self.sources)
             raise ShapeError(f"instruction {self.name} keeps {name!r}, but its inputs are {names}")
+
+    def _check_reset(self) -> None:
+        if self.reset is None:
+            return
+        check_type(self.reset, f"the reset of instruction {self.name}", Instruction)
+        if self.reset.accumulates:
+            raise ShapeError(
+                f"instruction {self.name}: its reset, {self.reset.name}, adds to the result too\n"
+                f"  try: overwrites=True on {self.reset.name}"
+            )
 
     def _check_formulas(self) -> None:
         if self.delay.high < 0:

@@ -7,7 +7,13 @@ from itertools import combinations
 
 from opsched.dsl.index import as_index
 from opsched.errors import ShapeError
-from opsched.vdevice.checks import check_distinct, check_integer, check_items, check_name
+from opsched.vdevice.checks import (
+    check_distinct,
+    check_integer,
+    check_items,
+    check_name,
+    check_type,
+)
 from opsched.vdevice.decoding import Decoding, check_register_words, decoding, pattern_of
 from opsched.vdevice.dram import HOST_ADDRESSES, check_stated, implied
 from opsched.vdevice.encoding import WRITES, AnyWord, Item, Poll, Word, Write
@@ -116,6 +122,7 @@ class VPE:
             check_items(items, f"the {name} of a vPE", kind)
             check_distinct((item.name for item in items), name)
             object.__setattr__(self, name, tuple(items))
+        check_type(self.host, "the host of a vPE", HostCosts)
         if not self.units:
             raise ShapeError("a vPE needs at least one unit")
         for a, b in combinations(self.memories, 2):
@@ -300,7 +307,7 @@ class VPE:
             if name != DRAM and name not in known:
                 raise ShapeError(
                     f"operand {operand.name} lies in {name!r}, but the memories are "
-                    + ", ".join([DRAM, *known])
+                    + ", ".join([f"vdevice.DRAM ({DRAM!r})", *known])
                 )
         return [known[name] for name in operand.memories if name != DRAM]
 

@@ -61,6 +61,13 @@ def test_the_reason_names_what_the_device_lacks(changes, reason):
     assert re.search(reason, block.reason)
 
 
+def test_the_reason_shows_the_term_of_a_unit_for_the_same_types():
+    x, k = dsl.placeholder((4, 4), "int8"), dsl.reduce_axis((0, 4))
+    y = dsl.compute((4, 4), lambda i, j: dsl.sum((x[i, k] * x[k, j]).astype("int32"), axis=k))
+    (block,) = opsched.Module([x], [y], target=NPU).blocks()
+    assert block.reason.endswith("mm_acc adds up int32(a[i, t]) * int32(w[t, j]), in int32")
+
+
 def test_the_reason_names_the_instruction_that_rounds_otherwise():
     assert "is not the meaning of requant" in layer(NPU, rounding=0).blocks()[0].reason
 

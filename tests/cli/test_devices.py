@@ -6,9 +6,11 @@ from pathlib import Path
 from xml.etree import ElementTree
 
 import pytest
+from npu import changed, npu
 from PIL import Image
 
 from opsched import vdevice
+from opsched.cli.sheet import data_sheet
 
 TOY = r"""
 from opsched import dsl
@@ -52,6 +54,16 @@ def test_a_device_that_cannot_be_built_is_still_listed(devices, monkeypatch):
     status, text, _ = devices()
     assert status == 0
     assert "missing a required argument: 'size'" in text
+
+
+def test_a_data_sheet_says_what_the_compiler_makes_of_each_instruction():
+    sheet = data_sheet(npu())
+    chosen = {item["name"]: item["chosen"] for item in sheet["instructions"]}
+    assert chosen["mm_acc"] == "automatically, for matrix products"
+    assert chosen["maxpool"] == "automatically, for pooling"
+    assert sheet["instructions"][-1]["meaning"] == "y[i, j] = max(x[i, r, s, j] for r < kh, s < kw)"
+    assert sheet["rescaling"] == "requant (high, low, multiplier, shift)"
+    assert data_sheet(changed(npu(), without=["requant"]))["rescaling"].startswith("the host")
 
 
 def test_a_data_sheet(devices, golden):

@@ -1,6 +1,9 @@
 """Records refuse a machine that cannot work, and devices are found by name."""
 
+from dataclasses import replace
+
 import pytest
+from npu import npu
 
 from opsched import dsl, vdevice
 from opsched.errors import Error, ShapeError
@@ -17,6 +20,7 @@ from opsched.vdevice import (
 )
 
 PAD = Memory("pad", 0x1000, 256)
+MM_ACC = npu().instructions["mm_acc"]
 
 
 def fill(words=None, *, name="fill", memory="pad", most=255, **options):
@@ -34,7 +38,17 @@ def vpe(*instructions, memories=(PAD,)):
     ("make", "message"),
     [
         (lambda: vpe(fill(unit="dma")), "runs on 'dma', but the units are alu"),
-        (lambda: vpe(fill(memory="acc")), "lies in 'acc', but the memories are global, pad"),
+        (
+            lambda: vpe(fill(memory="acc")),
+            "lies in 'acc', but the memories are vdevice.DRAM .*, pad",
+        ),
+        (
+            lambda: vpe(fill(reset="fill")),
+            "the reset of .* must be of type Instruction",
+        ),
+        (lambda: replace(MM_ACC, reset=MM_ACC), "its reset, mm_acc, adds to the result too"),
+        (lambda: replace(vpe(), host={}), "host of a vPE must be of type HostCosts"),
+        (lambda: vpe([fill()]), r"a list of Instruction, but item 0 is \[Instruction"),
         (lambda: vpe(fill(), fill()), "2 instructions are named 'fill'"),
         (lambda: vpe(fill(), fill(name="other")), "fill and other may have the same words"),
         (lambda: vpe(memories=[PAD, PAD]), "2 memories are named 'pad'"),
@@ -55,7 +69,7 @@ def vpe(*instructions, memories=(PAD,)):
         (lambda: Memory("m", 4, 8, align=8), "must start on a multiple of 8"),
         (lambda: Unit("u", queue=0), "the queue of unit u"),
         (lambda: VPE(), "at least one unit"),
-        (lambda: VDevice("d", vpe()), "must be a list of VPE"),
+        (lambda: VDevice("d", vpe()), "must be a list of VPE, not one alone"),
     ],
 )
 def test_bad_records(make, message):

@@ -1,15 +1,18 @@
 """The automatic schedule on an accelerator: what runs on the device, what on the host, and why."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import replace
 from functools import lru_cache, partial
 from itertools import islice
 from weakref import WeakKeyDictionary
 
+from opsched.auto import access
 from opsched.auto.devices.chains import Chainer, Chains
+from opsched.auto.devices.machine import machine_of
 from opsched.auto.devices.offloading import Offload, inline_on_host, with_tilings
 from opsched.auto.devices.operators import choose_operators
 from opsched.auto.devices.pipelines import Pipeline
+from opsched.auto.devices.pooling import cuts, poolers, schedule_pooling, serial_cycles
 from opsched.auto.devices.rewriting import (
     as_matrices,
     blocked_stages,
@@ -20,7 +23,9 @@ from opsched.auto.devices.rewriting import (
 from opsched.auto.devices.tile_search import best_tilings, plain_tiling
 from opsched.auto.devices.tiling import Tiling
 from opsched.auto.writer import Writer
+from opsched.dsl.tensor import Tensor
 from opsched.errors import RefusalError, ScheduleError
+from opsched.lower.ir import Kernel
 from opsched.lower.pipeline import lower, settle
 from opsched.schedule.state import Schedule
 from opsched.schedule.vpes import vpes_of
@@ -61,7 +66,9 @@ def _offload(schedule: Schedule, line: str, *, plain: bool = False) -> Offload:
     layers, reasons = find_layers(schedule)
     blocked = in_blocks(schedule, layers, line) if layers else schedule
     if not blocked_stages(blocked):
-        return on_host(next(iter(reasons.values()), "it has nothing to compute in a call"))
+        hosted = on_host(next(iter(reasons.values()), "it has nothing to compute in a call"))
+        pooled = _with_pooling(schedule, hosted, reasons, line, plain=plain)
+        return pooled if pooled.schedule is hosted.schedule or is_wanted() else on_host(_CHOSEN)
     if not is_wanted():
         return on_host(_CHOSEN)
     left = (why for t, why in reasons.items() if schedule.producers[t].definition.combiner)
@@ -161,8 +168,45 @@ def _with_operators(schedule: Schedule, line: str, *, plain: bool) -> Offload | 
     return Offload(writer.schedule, f"it runs as {', '.join(dict.fromkeys(names))}")
 
 
-def _lower(schedule: Schedule) -> None:
-    lower({schedule.stages[-1].id: settle(schedule)})
+def _with_pooling(
+    schedule: Schedule, hosted: Offload, left: Iterable[Tensor], line: str, *, plain: bool
+) -> Offload:
+    """With the first reduction of those `left` that the device does sooner than the host."""
+    machine = machine_of(schedule.device)
+
+    def cycles(own: Schedule) -> int:
+        return serial_cycles(_lower(own).body, machine.vpe.host, {})
+
+    for stage in (schedule.producers[tensor] for tensor in left):
+        if (pooler := next(poolers(machine, stage.definition), None)) is None:
+            continue
+        name = pooler.instruction.name
+        problem = f"no tile of it fits the memories of {name}"
+        for attempt, cut in enumerate(
+            islice(cuts(machine, pooler, stage.definition), 2 * _ATTEMPTS)
+        ):
+            writer = Writer(schedule, line)
+            if not plain:
+                sources = (schedule.producers.get(tensor) for tensor in stage.definition.reads)
+                inline_on_host(
+                    writer,
+                    {own.id for own in sources if own and not access.is_view(own.definition)},
+                )
+            try:
+                schedule_pooling(writer, stage, pooler, cut, ahead=not plain)
+                if cycles(writer.schedule) < cycles(hosted.schedule):
+                    return Offload(writer.schedule, f"it runs as {', '.join(pooler.names)}")
+            except ScheduleError as error:
+                problem = problem if attempt else _summary(error)
+            else:
+                problem = f"{name} would take longer than the host, as its operand is laid out"
+                break
+        hosted = replace(hosted, reason=problem)
+    return hosted
+
+
+def _lower(schedule: Schedule) -> Kernel:
+    return lower({schedule.stages[-1].id: settle(schedule)})[0]
 
 
 def _summary(error: ScheduleError) -> str:

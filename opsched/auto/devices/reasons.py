@@ -1,12 +1,31 @@
-"""Saying why a reduction stays on the host, in terms of the device's own instructions."""
+"""Saying what the rules make of a device's instructions, and why a reduction stays on the host."""
+
+from collections.abc import Sequence
 
 from opsched.auto.devices.layers import Product
 from opsched.auto.devices.machine import Machine, is_copy
 from opsched.auto.devices.selection import operands_of
-from opsched.dsl.expr import loads_in
+from opsched.dsl.expr import Load, loads_in
 from opsched.dsl.node import Expr
 from opsched.dsl.tensor import Definition
 from opsched.vdevice.instruction import DRAM, Instruction
+
+
+def use_of(machine: Machine, item: Instruction) -> str:
+    """How it may come to be in a schedule."""
+    if item.keeps:
+        return f"automatically, in place of {item.keeps[0].name}"
+    if item.is_operator:
+        return "automatically, for whole stages that have its meaning"
+    if any(unit.instruction is item for unit in machine.units):
+        return "automatically, for matrix products"
+    if started := [other.name for other in machine.instructions if other.reset is item]:
+        return f"with {' or '.join(started)}, to start a reduction"
+    if item in machine.elementwise:
+        return f"automatically, for {'copies' if is_copy(item) else 'element-wise stages'}"
+    if item.definition.combiner and len(item.sources) == 1:
+        return "automatically, for pooling"
+    return "by hand" if item.sources else "for padding and initial values"
 
 
 def why_no_unit(machine: Machine, definition: Definition) -> str:
@@ -18,10 +37,10 @@ def why_no_unit(machine: Machine, definition: Definition) -> str:
     units = {unit.instruction for unit in machine.units}
     alike = [item for item in machine.instructions if _reduces_alike(item, definition)]
     if not alike or units.intersection(alike):
-        return f"no instruction takes {what}"
+        return f"no instruction takes {what}" + _other_term(machine, loads)
     item = max(alike, key=lambda item: (bool(item.definition.reduce_axes), item.accumulates))
     if len(loads) == 1:
-        why = "only products are scheduled automatically"
+        why = "an automatic one needs copies from and to DRAM, and no product in the op-block"
     elif not item.accumulates:
         why = "it overwrites its result, where an automatic schedule adds to it"
     elif any(operand.memories == (DRAM,) for operand in item.operands):
@@ -29,6 +48,16 @@ def why_no_unit(machine: Machine, definition: Definition) -> str:
     else:
         why = "its meaning is no plain product of two matrices"
     return f"{item.name} needs a hand schedule for {what}: {why}"
+
+
+def _other_term(machine: Machine, loads: Sequence[Load]) -> str:
+    """A unit for the same types may still widen them at another point, or not at all."""
+    for unit in machine.units:
+        item = unit.instruction
+        if [load.dtype for load in loads] == [operand.tensor.dtype for operand in item.sources]:
+            term = item.definition.values[0]
+            return f": {item.name} adds up {term}, in {term.dtype}"
+    return ""
 
 
 def _reduces_alike(instruction: Instruction, definition: Definition) -> bool:
