@@ -109,9 +109,14 @@ class Shifts:
         return stages.add(part, operator.mul, x, stages.constant("multiplier", factors, "int32"))
 
 
+def room_for(reach: float) -> int:
+    """The bits of fraction that an int32 then has. Rounding a weight or a multiplier at most
+    doubles it, which costs one."""
+    return 30 - math.ceil(math.log2(reach + 1))
+
+
 def _shift_for(reach: float) -> int:
-    """Rounding a weight or a multiplier at most doubles it, which costs one bit."""
-    shift = 30 - math.ceil(math.log2(reach + 1))
+    shift = room_for(reach)
     if shift < _FEWEST_BITS:
         raise RefusalError(
             f"its int32 accumulator would overflow: it can reach {reach / HIGH:,.0f} times the "

@@ -11,14 +11,14 @@ import numpy as np
 from opsched import dsl
 from opsched.dsl import dtypes
 from opsched.dsl.arithmetic import const
-from opsched.dsl.expr import Apply, Load, Node, loads_in, walk
+from opsched.dsl.expr import Apply, Const, Load, Node, loads_in, walk
 from opsched.dsl.index import Size, Var, as_index
 from opsched.dsl.node import Expr
 from opsched.dsl.rewrite import replacer, substitute
-from opsched.dsl.tensor import Tensor
+from opsched.dsl.tensor import Compute, Tensor
 from opsched.quant.grids import HIGH, LOW
 from opsched.quant.patterns import Reals
-from opsched.quant.rescaling import Addend, Fit, Shifts
+from opsched.quant.rescaling import Addend, Fit, Shifts, room_for
 from opsched.quant.stages import Stages
 from opsched.vdevice.instruction import Instruction
 
@@ -26,8 +26,11 @@ Knob = Var | Load
 """A parameter of an instruction, or an operand other than the one that it rescales."""
 
 _ROLES = {"mul": "multiplier", "div": "divisor", "shr": "shift", "max": "low", "min": "high"}
-_TRIED = 0.0123
-"""The ratio with which a meaning is tried out."""
+_BIASES = "sum bias", "product bias", "result bias"
+"""The roles of a vector that is added before the multiplier, before the shift, or after both."""
+
+_TRIED, _TRIED_REACH = 0.0123, 512
+"""The ratio with which a meaning is tried out, and a bound on what that gives."""
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -35,7 +38,8 @@ class Scaler:
     """`value` is `x * multiplier / 2**(shift + hidden)`, lowered by `offset` and within `limits`.
 
     `roles` says which of these each knob is. A knob with none is set to 0. An adder has
-    `x * multiplier + y * second` in place of the product.
+    `x * multiplier + y * second` in place of the product. If it is `narrow`, that or the bias
+    that is added to it has only 32 bits, so the shift must leave room.
     """
 
     value: Expr
@@ -45,6 +49,7 @@ class Scaler:
     offset: float = 0.0
     limits: tuple[int, int] = (LOW, HIGH)
     y: Load | None = None
+    narrow: bool = False
 
     def knob(self, role: str) -> Knob | None:
         return next((knob for knob, own in self.roles.items() if own == role), None)
@@ -59,8 +64,10 @@ class Scaler:
             e.dtype == "float32" and not loads_in(e) and knob in e.vars for e in bits
         )
 
-    def settings(self, ratio: Reals, *, exact: bool) -> tuple[dict[str, Reals], Reals]:
-        """The knobs for about this ratio, and the ratio that they give."""
+    def settings(
+        self, ratio: Reals, reach: float, *, exact: bool
+    ) -> tuple[dict[str, Reals], Reals]:
+        """The knobs for about this ratio, and the ratio that they give. `reach` bounds a result."""
         if self.knob("divisor") is not None:
             divisor = (1 / ratio).astype(np.float32).astype(np.float64)
             return {"divisor": divisor}, 1 / divisor
@@ -70,12 +77,30 @@ class Scaler:
             return {"multiplier": rounded}, rounded
         most = 1 if factor is None else min(_limits(factor)[1], 2**31 - 1)
         shift = math.floor(math.log2(most / ratio.max())) - self.hidden
+        shift = min(shift, self._most_shift(reach))
         least, greatest = (0, 0) if shifter is None else _limits(shifter)
-        shift = min(max(shift, least, 0), greatest, 62 - self.hidden)
+        shift = min(max(shift, least, 0), greatest)
         wanted = ratio * 2.0 ** (shift + self.hidden)
         multiplier = np.clip(np.rint(wanted) if exact else np.ceil(wanted), 1, most)
         knobs = {"multiplier": multiplier, "shift": np.array([shift], np.float64)}
         return knobs, multiplier / 2.0 ** (shift + self.hidden)
+
+    def _most_shift(self, reach: float) -> int:
+        return (room_for(reach) if self.narrow else 62) - self.hidden
+
+    def overflows(self, settings: Mapping[str, Reals], reach: float) -> bool:
+        """Whether even its least shift leaves no room."""
+        return "shift" in settings and settings["shift"][0] > self._most_shift(reach)
+
+    def bias(self, start: Reals, settings: Mapping[str, Reals], ratio: Reals) -> dict[str, Reals]:
+        """The knob that does what adding `start` to `x` would, if it has one that can hold that."""
+        factors = 1.0, settings.get("multiplier", 1.0), ratio
+        for role, factor in zip(_BIASES, factors, strict=True):
+            if (knob := self.knob(role)) is not None:
+                values = start * factor
+                if dtypes.is_float(knob.dtype) or (np.clip(values, *_limits(knob)) == values).all():
+                    return {role: values}
+        return {}
 
     def stage(
         self, stages: Stages, part: str, settings: Mapping[str, Reals], *inputs: Tensor
@@ -124,8 +149,21 @@ def scalers_of(instruction: Instruction, source: str, result: str) -> Iterator[S
         roles = _roles(value, x) if x.dtype == source and x.indices == definition.axes else {}
         named = [role for role in roles.values() if role]
         if len(named) == len(set(named)) and {"multiplier", "divisor", "shift"} & set(named):
-            tried = (_tried(Scaler(value, x, roles, hidden)) for hidden in (0, 31, 32, 15, 16, 24))
-            yield from itertools.islice(filter(None, tried), 1)
+            forms = itertools.product((False, True), (0, 31, 32, 15, 16, 24))
+            tried = (_tried(Scaler(value, x, roles, n, narrow=narrow)) for narrow, n in forms)
+            yield from map(_with_bias, itertools.islice(filter(None, tried), 1))
+
+
+def _with_bias(scaler: Scaler) -> Scaler:
+    """With a role for the vector that can take a layer's bias, if any can."""
+    spare = [knob for knob, role in scaler.roles.items() if isinstance(knob, Load) and not role]
+    for knob, role in itertools.product(spare, _BIASES):
+        narrow = scaler.narrow or role == "product bias"
+        own = replace(scaler, roles={**scaler.roles, knob: role}, narrow=narrow)
+        fine = role != "result bias" or dtypes.is_float(knob.dtype)
+        if fine and scaler.x.dtype == "int32" and _tried(own, start=-3000):
+            return own
+    return scaler
 
 
 def adders_of(instruction: Instruction) -> Iterator[Scaler]:
@@ -142,7 +180,7 @@ def adders_of(instruction: Instruction) -> Iterator[Scaler]:
         knob: role for knob, role in (roles | first).items() if knob is not x and knob is not y
     }
     if {"multiplier", "second"} <= {*roles.values()}:
-        yield Scaler(value, x, roles, y=y)
+        yield Scaler(value, x, roles, y=y, narrow=True)
 
 
 def _added(
@@ -150,7 +188,7 @@ def _added(
 ) -> Tensor | None:
     """None unless the adder gives this sum for every pair of values, to within its rounding."""
     tensors, ratios = zip(*addends, strict=True)
-    settings, _ = adder.settings(np.array(ratios), exact=True)
+    settings, _ = adder.settings(np.array(ratios), -LOW * sum(ratios), exact=True)
     first, second = settings["multiplier"]
     numbers = {"multiplier": first, "second": second, "low": low, "high": high}
     settings |= {role: np.array([number], np.float64) for role, number in numbers.items()}
@@ -175,22 +213,45 @@ def _roles(value: Expr, x: Load) -> dict[Knob, str]:
     return roles
 
 
-def _tried(scaler: Scaler) -> Scaler | None:
-    """With the offset and the limits that it shows, if it does rescale and saturate."""
+def _tried(scaler: Scaler, start: int = 0) -> Scaler | None:
+    """With the offset and the limits that it shows, if it does rescale and saturate.
+
+    That is with a bias that stands for `start`, and unless it is narrow, for sums of any size.
+    """
     wide = scaler.x.dtype == "int32"
-    settings, ratio = scaler.settings(np.array([_TRIED if wide else 30 * _TRIED]), exact=True)
+    wanted = np.array([_TRIED if wide else 30 * _TRIED])
+    settings, ratio = scaler.settings(wanted, _TRIED_REACH, exact=True)
+    settings |= scaler.bias(np.array([float(start)]), settings, ratio)
     inputs = np.arange(LOW, HIGH + 1) * (3 * round(1 / _TRIED) + 1 if wide else 1)
-    inputs = np.append(inputs, np.arange(2000) * 3 * wide).astype(scaler.x.dtype)
+    large = np.arange(-100, 100) * 10_000_019 * (wide and not scaler.narrow)
+    inputs = np.concatenate([inputs, np.arange(2000) * 3 * wide, large]).astype(scaler.x.dtype)
     x = dsl.placeholder(inputs.shape, scaler.x.dtype, "x")
     limits = {"low": np.array([float(LOW)]), "high": np.array([float(HIGH)])}
     stages = Stages("y", (dsl.reduce_axis((0, len(inputs))),))
     results = dsl.evaluate(scaler.stage(stages, "", settings | limits, x), {x: inputs})
     low, high = (int(results.min()), int(results.max())) if wide else (LOW, HIGH)
-    errors = np.clip(inputs * ratio, low, high) - results
+    errors = np.clip((inputs + float(start)) * ratio, low, high) - results
     if low > 0 or high < HIGH or np.abs(errors).max() >= 1:
         return None
     offset = round(2 * errors[(results > max(low, 0)) & (results < high)].mean()) / 2
     return replace(scaler, offset=offset, limits=(low, high))
+
+
+def _start_of(sums: Tensor) -> Reals | None:
+    """The bias of each channel, or of all, if these are a layer's sums."""
+    match sums.op.definition.init if isinstance(sums.op, Compute) else ():
+        case (Load(Tensor() as table),):
+            return np.ravel(dsl.evaluate(table, {})).astype(np.float64)
+        case (Const(number),):
+            return np.array([number], np.float64)
+    return None
+
+
+def _from_zero(sums: Tensor) -> Tensor:
+    assert isinstance(sums.op, Compute)
+    return Compute(sums.op.name, replace(sums.op.definition, init=(const(0, sums.dtype),))).outputs[
+        0
+    ]
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -219,16 +280,18 @@ class Scalers:
         wanted = np.maximum(ratio, reach / 2**30)
         if self.powers and not exact:
             wanted = 2 ** np.ceil(np.log2(wanted))
-        _, given = self._widest.settings(wanted, exact=exact)
-        if (given < 0.99 * ratio).any() or (exact and (given > 1.01 * ratio).any()):
+        settings, given = self._widest.settings(wanted, reach, exact=exact)
+        coarse = (given < 0.99 * ratio).any() or (exact and (given > 1.01 * ratio).any())
+        if coarse or self._widest.overflows(settings, reach):
             return Shifts().fit(ratio, reach, addends, exact=exact)  # the host can
-        return Fit(given, self._widest.offset, self._writer(wanted, given, exact=exact))
+        return Fit(given, self._widest.offset, self._writer(wanted, given, reach, exact=exact))
 
     def _writer(
-        self, wanted: Reals, given: Reals, *, exact: bool
+        self, wanted: Reals, given: Reals, reach: float, *, exact: bool
     ) -> Callable[[Stages, Tensor, int, int], Tensor]:
         def is_alike(scaler: Scaler) -> bool:
-            same = (scaler.settings(wanted, exact=exact)[1] == given).all()
+            settings, own = scaler.settings(wanted, reach, exact=exact)
+            same = (own == given).all() and not scaler.overflows(settings, reach)
             return bool(same) and scaler.offset == self._widest.offset
 
         def write(stages: Stages, sums: Tensor, low: int, high: int) -> Tensor:
@@ -236,7 +299,10 @@ class Scalers:
             scaler = next(filter(is_alike, able), None)
             own = scaler or self._widest
             limits = {"low": np.array([float(low)]), "high": np.array([float(high)])}
-            settings = own.settings(wanted, exact=exact)[0] | limits
+            settings = own.settings(wanted, reach, exact=exact)[0] | limits
+            start = _start_of(sums)
+            if start is not None and (bias := own.bias(start, settings, given)):
+                sums, settings = _from_zero(sums), settings | bias
             result = own.stage(stages, "" if scaler else "scaled", settings, sums)
             return result if scaler else stages.add("", lambda x: dsl.clip(x, low, high), result)
 
@@ -246,7 +312,7 @@ class Scalers:
         """Not one that is coarser than an int8 multiplier, such as a product of whole numbers."""
         if self.widening is None:
             return None
-        given = [self.widening.settings(ratio[None], exact=True)[1][0] for ratio in ratios]
+        given = [self.widening.settings(ratio[None], -LOW, exact=True)[1][0] for ratio in ratios]
         return self.widening if np.abs(given - ratios).max() <= 0.5 / HIGH else None
 
     def add(
@@ -263,7 +329,7 @@ class Scalers:
         terms = []
         for n, (tensor, ratio) in enumerate(addends):
             if widening and ratio != unit:
-                settings, _ = widening.settings(np.array([ratio / unit]), exact=True)
+                settings, _ = widening.settings(np.array([ratio / unit]), -LOW, exact=True)
                 terms.append(widening.stage(stages, f"term{n}", settings, tensor))
                 continue
             terms.append(stages.add(f"wide{n}", lambda x: x.astype("int32"), tensor))

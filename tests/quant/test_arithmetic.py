@@ -16,6 +16,7 @@ from opsched.vdevice import VPE, Instruction, Memory, Operand, Unit, VDevice
 
 MULTIPLIER, SHIFT = dsl.var("m", max=2**15 - 1), dsl.var("s", min=1, max=40)
 LOW, BITS = dsl.var("low", max=255), dsl.var("bits", max=2**32 - 1)
+SCALE = dsl.reinterpret("float32", BITS.astype("uint32"))
 
 
 def saturated(value, low=-128):
@@ -29,16 +30,14 @@ SCALERS = {
     "floors": lambda x, _: saturated((x.astype("int64") * MULTIPLIER) >> SHIFT),
     "only shifts": lambda x, _: saturated(x >> SHIFT.astype("int32")),
     "has a fixed shift": lambda x, _: saturated((x.astype("int64") * MULTIPLIER + 2**15) >> 16),
-    "divides": lambda x, _: dsl.round(x / dsl.reinterpret("float32", BITS.astype("uint32"))).astype(
-        "int8"
-    ),
+    "divides": lambda x, _: dsl.round(x / SCALE).astype("int8"),
     "reads its scales": lambda x, scale: dsl.round(x * scale).astype("int8"),
 }
 
 
-def with_scaler(meaning):
+def with_scaler(meaning, dtype="float32"):
     """Its sums have no other way out."""
-    x, scales = dsl.placeholder((8, 8), "int32", "x"), dsl.placeholder((8,), name="scales")
+    x, scales = dsl.placeholder((8, 8), "int32", "x"), dsl.placeholder((8,), dtype, "scales")
     y = dsl.compute((8, 8), lambda i, j: meaning(x[i, j], scales[j]), "y")
     a, b = (dsl.placeholder((8, 8), "int8", name) for name in "ab")
     k = dsl.reduce_axis((0, 8), "k")
@@ -97,6 +96,35 @@ def test_a_scaler_is_learned_from_its_meaning(kind):
     assert error(actual, expected) < (0.04 if kind == "only shifts" else 0.025)
     step = np.diff(np.unique(actual)).min()
     assert abs((actual - expected).mean()) < 0.2 * step  # flooring would give 0.5
+
+
+def test_a_product_of_32_bits_is_left_room():
+    """Sums beyond the calibrated range must saturate, and not wrap."""
+    w, x = Weights(), dsl.placeholder((8, 2048), name="x")
+    mod, samples = opsched.Module([x], [w.dense(x, 16, "y")]), pictures(1, (8, 2048))
+    factor, by = MULTIPLIER.astype("int32"), dsl.var("s", max=31).astype("int32")
+    q = opsched.quantize(mod, samples, target=with_scaler(lambda x, _: saturated(x * factor >> by)))
+    assert unmatched(q) == ["x.int8"]
+    loud, peak = {"x": 3 * np.sign(samples[0]["x"])}, np.abs(reference(mod, samples[0])).max()
+    assert error(reference(q, loud), np.clip(reference(mod, loud), -peak, peak)) < 0.1
+
+
+@pytest.mark.parametrize(
+    ("dtype", "meaning"),
+    [
+        ("int32", lambda x, bias: saturated((x + bias).astype("int64") * MULTIPLIER >> SHIFT)),
+        ("int32", lambda x, bias: saturated((x.astype("int64") * MULTIPLIER + bias) >> SHIFT)),
+        ("float32", lambda x, bias: dsl.round(x * SCALE + bias).astype("int8")),
+    ],
+    ids=["before the multiplier", "before the shift", "last"],
+)
+def test_a_scaler_with_a_bias_gets_the_layers(dtype, meaning):
+    w, x = Weights(), dsl.placeholder((64, 16), name="x")
+    mod, samples = opsched.Module([x], [w.dense(x, 16, "y")]), pictures(1, (64, 16))
+    q = opsched.quantize(mod, samples, target=with_scaler(meaning, dtype), method="minmax")
+    assert unmatched(q) == ["x.int8"]
+    assert "init=" not in q.graph("import")
+    assert error(reference(q, samples[0]), reference(mod, samples[0])) < 0.025
 
 
 @pytest.mark.parametrize("kind", ["rounds", "floors", "only shifts"])

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from opsched.auto.devices.layers import Product
+from opsched.auto.devices.layers import Product, is_zero
 from opsched.auto.devices.machine import Machine, is_copy
 from opsched.auto.devices.selection import operands_of
 from opsched.dsl.expr import Load, loads_in
@@ -82,4 +82,6 @@ def why_unfinished(machine: Machine, product: Product, tail: Expr) -> str:
     why = f"{why}: no copies lead from {memory} to DRAM"
     if not readers or tail is product.total:
         return why
-    return f"{why}, and what follows them is not the meaning of {' or '.join(readers)}"
+    unloaded = not is_zero(product.start) and machine.path(DRAM, memory, dtype) is None
+    what = "adding their bias, with what follows," if unloaded else "what follows them"
+    return f"{why}, and {what} is not the meaning of {' or '.join(readers)}"
