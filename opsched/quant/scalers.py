@@ -119,7 +119,7 @@ class Scaler:
                 parameters[knob] = as_index(number + (_limits(knob)[1] + 1) * (number < 0))
 
         def value(*elements: Expr) -> Expr:
-            reads = (self.x, self.y)[: len(inputs)]
+            reads = [self.x] if self.y is None else [self.x, self.y]
             fill = replacer(dict(zip((*reads, *tables), elements, strict=True)))
             return substitute(fill(self.value), parameters)
 

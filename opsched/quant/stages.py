@@ -50,6 +50,5 @@ class Stages:
     def table(self, part: str, values: ArrayLike, dtype: str) -> Load:
         """The value for a channel, as a read even if all have the same."""
         axes = tuple(self.axes[n] for n in self.channels)
-        table = np.empty([int(axis.extent) for axis in axes], dtype)
-        table.flat = np.asarray(values).astype(dtype)
+        table = np.resize(np.asarray(values).astype(dtype), [int(axis.extent) for axis in axes])
         return Load(dsl.constant(table, f"{self.name}.{part}"), axes)
