@@ -7,7 +7,6 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, NoReturn
 
-import numpy as np
 import typer
 
 from opsched import rtl, vdevice
@@ -111,10 +110,6 @@ def _model(
     model = open_model(request, makes_inputs=True)
     read = [*request.files, *(path for _, path in named_files(inputs, model.inputs, "input"))]
     files, arrays = destinations(outputs, model.outputs, read), sample_inputs(model, inputs)
-    rng = np.random.default_rng(0)
-    for array in () if inputs else arrays:
-        if array.dtype.kind in "iu" and array.itemsize <= 2:  # 0 and 1 would test no sign or carry
-            array[...] = rng.integers(1 << 16, size=array.shape).astype(array.dtype)
     exe = model.compile()[model.function]
     if plan.write or plan.compare:
         jobs = exe.rtl_jobs(*arrays, files=plan.files, **chosen)

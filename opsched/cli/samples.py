@@ -6,16 +6,16 @@ import numpy as np
 
 from opsched.cli.arrays import named_files, read_inputs
 from opsched.cli.model import Model
-from opsched.dsl.dtypes import ALIGNMENT, is_float, to_numpy
+from opsched.dsl.dtypes import ALIGNMENT, to_numpy
 from opsched.emit.program import Argument
 from opsched.emit.signature import describe
 from opsched.errors import Error, ShapeError
 from opsched.graph.naming import did_you_mean
 from opsched.runtime.buffers import Array, Shape, aligned_empty
+from opsched.runtime.samples import random_array
 
 
 def sample_inputs(model: Model, files: Sequence[str]) -> list[Array]:
-    """Random floats are normal. Integers are 0 or 1, which suits tokens, masks and indices."""
     if files:
         if model.shapes:
             raise Error("give either input files or --shape, which is for making random inputs")
@@ -24,10 +24,7 @@ def sample_inputs(model: Model, files: Sequence[str]) -> list[Array]:
     for argument, shape in zip(model.inputs, _shapes(model), strict=True):
         what = f"input {argument.name}"
         arrays.append(array := aligned_empty(shape, to_numpy(argument.dtype), ALIGNMENT, what))
-        floats = is_float(argument.dtype)
-        array[...] = (
-            rng.standard_normal(shape, np.float32) if floats else rng.integers(2, size=shape)
-        )
+        array[...] = random_array(rng, argument.dtype, shape)
     return arrays
 
 

@@ -9,7 +9,7 @@ import numpy as np
 from opsched.api.module import Module
 from opsched.api.quantizing import quantize
 from opsched.auto.contractions import find_contraction
-from opsched.dsl.dtypes import is_float, to_numpy
+from opsched.dsl.dtypes import is_float
 from opsched.dsl.expr import loads_in
 from opsched.dsl.facts import Facts
 from opsched.dsl.multiply_adds import multiply_adds
@@ -25,6 +25,7 @@ from opsched.quant.operators import operators_of
 from opsched.quant.samples import each_sample
 from opsched.quant.schemes import SCHEMES
 from opsched.runtime.cache import fingerprint
+from opsched.runtime.samples import random_array
 from opsched.schedule.stage import Stage
 from opsched.schedule.state import Schedule
 from opsched.tune.digests import arrays_digest, function_digest, weights_digest
@@ -137,13 +138,5 @@ class Subject:
         return quantized.retarget(device)  # without the float model, which workers do not need
 
     def _random_sample(self) -> Sample:
-        """Integers are 0 or 1, which suits tokens, masks and indices."""
-        rng, sample = np.random.default_rng(0), {}
-        for (name, tensor), shape in zip(self._inputs.items(), self._shapes, strict=True):
-            drawn = (
-                rng.standard_normal(shape)
-                if is_float(tensor.dtype)
-                else rng.integers(2, size=shape)
-            )
-            sample[name] = np.asarray(drawn).astype(to_numpy(tensor.dtype))
-        return sample
+        rng, inputs = np.random.default_rng(0), zip(self._inputs.items(), self._shapes, strict=True)
+        return {name: random_array(rng, tensor.dtype, shape) for (name, tensor), shape in inputs}
