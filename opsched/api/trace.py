@@ -15,7 +15,7 @@ from opsched.graph.naming import did_you_mean
 from opsched.runtime.atomic import save_file
 from opsched.runtime.buffers import Array
 from opsched.runtime.plan import Plan
-from opsched.sim.accounts import BlockCost, BlockCosts, block_costs
+from opsched.sim.accounts import BlockCost, BlockCosts, block_costs, issued_macs, useful_macs
 from opsched.sim.chrome import chrome_trace
 from opsched.sim.function import Replay
 from opsched.sim.history import History, LoggedHistory
@@ -53,13 +53,17 @@ class Estimate:
         return block_costs(self._history, self._entry, list(self._plan.sizes))
 
     @cached_property
+    def _issued_macs(self) -> Counter[tuple[str, ...]]:
+        return issued_macs(self._history, self._entry)
+
+    @cached_property
     def utilisation(self) -> float:
         """Useful multiply-adds, as a share of what all the device's arrays can do in `cycles`."""
         device, steps = self._history.device, self._history.score.steps
         peak = sum(
             n * peak_rates(device, vpe, steps)[0] for vpe, n in Counter(kinds(device)).items()
         )
-        useful = sum(block.useful_macs for block in self.blocks)
+        useful = useful_macs(self._issued_macs, self._entry, list(self._plan.sizes))
         return useful / (peak * self.cycles) if peak * self.cycles else 0.0
 
     @cached_property

@@ -1,9 +1,10 @@
 """Where a timed run's cycles went: for each op-block, what bounds it and what that waits for."""
 
 import math
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import cache
 from itertools import accumulate, pairwise
 
 import numpy as np
@@ -109,6 +110,24 @@ def block_costs(history: History, entry: Entry, sizes: Sequence[int]) -> BlockCo
         counts = (tally.macs, tally.dram_bytes, tally.energy_pj, words)
         costs.append(BlockCost(number, symids[-1], symids, vpe, *times, *counts))
     return BlockCosts(sorted(_with_needs(costs, history, entry, sizes), key=lambda b: b.number))
+
+
+def issued_macs(history: History, entry: Entry) -> Counter[tuple[str, ...]]:
+    """By symids, the `macs` of all tasks of an op-block, without the time that their costs take."""
+    steps, ends, issued = history.score.steps, history.score.block_ends, Counter[tuple[str, ...]]()
+
+    @cache
+    def macs(phrase: Phrase) -> int:
+        return sum(count * steps[n].variant.macs for n, count in phrase.steps.items())
+
+    for symids, (start, stop) in zip(entry.blocks, pairwise([0, *ends]), strict=False):
+        issued[symids] += sum(macs(own.phrase) for own in history.timing.passages[start:stop])
+    return issued
+
+
+def useful_macs(issued: Mapping[tuple[str, ...], int], entry: Entry, sizes: Sequence[int]) -> int:
+    needed = {work.symids: evaluate(work.macs, sizes) for work in entry.work}
+    return sum(min(count, needed.get(symids, count)) for symids, count in issued.items())
 
 
 def _with_needs(

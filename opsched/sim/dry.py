@@ -29,8 +29,9 @@ _ARENA = 1 << 42
 _BATCH = 1 << 16
 """Entries that are decoded together."""
 
-_SITE = re.compile(r"^[ \t]*OPSCHED_(SITES?|USES)\(.*\n?", re.MULTILINE)
-"""A line that only the origins of words and the checks for races need."""
+_NEEDLESS = re.compile(r"^[ \t]*(OPSCHED_(SITES?|USES)|if \(opsched_done)\(.*\n?", re.MULTILINE)
+"""A line for the origins of words or the checks for races, or one that looks for an error after an
+op-block. Python does that here, since thousands of branches are slow to compile."""
 
 _UNOPTIMISED = """\
 #ifdef __clang__
@@ -65,10 +66,14 @@ def dry_run(program: Program, shapes: Sequence[Shape]) -> tuple[Score, Plan]:
             raise ShapeError(record.error.message())
 
     transcript = Transcript(instruction_set(program), kinds(device))
+
+    def ended(_: object) -> None:
+        if record.error.format:
+            raise ShapeError(record.error.message())
+        transcript.score.end_block()
+
     try:
-        Hooks(library).run(
-            call, transcript.consume, Origins(), lambda _: transcript.score.end_block(), _BATCH
-        )
+        Hooks(library).run(call, transcript.consume, Origins(), ended, _BATCH)
     except WordError as error:
         raise Error(f"{error}\n  try: exe.trace(...), which says what issued it") from None
     return transcript.score, plan
@@ -76,5 +81,5 @@ def dry_run(program: Program, shapes: Sequence[Shape]) -> tuple[Score, Plan]:
 
 def _quick_to_build(code: Code) -> Code:
     """Optimising loops that only issue words takes longer than running them."""
-    sources = {name: _UNOPTIMISED + _SITE.sub("", text) for name, text in code.sources.items()}
+    sources = {name: _UNOPTIMISED + _NEEDLESS.sub("", text) for name, text in code.sources.items()}
     return structs.replace(code, sources=sources)

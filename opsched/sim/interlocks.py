@@ -4,7 +4,7 @@ from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 from opsched.sim.channels import Port
-from opsched.sim.log import FENCE, PREPARATION, WAIT
+from opsched.sim.log import FENCE, PREPARATION, WAIT, Log
 from opsched.sim.score import Phrase
 from opsched.sim.steps import Step
 from opsched.vdevice import VPE
@@ -65,7 +65,7 @@ class Interlocks:
         return written, used
 
     def time(
-        self, phrase: Phrase, backlog: Backlog, element_cycles: int, port: Port | None
+        self, phrase: Phrase | Log, backlog: Backlog, element_cycles: int, port: Port | None
     ) -> tuple[list[int], list[int], Backlog]:
         """The host's clock after each event, the end of each, and what is left, from time 0."""
         written, used = self._restore(backlog)

@@ -135,9 +135,12 @@ class Timer:
     def _next(
         self, at: int, vpe: int, state: _State, element: int, contested: Port | None
     ) -> tuple[Sequence[Passage], _State]:
-        """One phrase or more. What waits for other vPEs' transfers is not remembered."""
+        """One phrase or more. What waits for other vPEs' transfers is not remembered, and so is
+        timed in longer runs."""
         own, shared = self._device.vpes[vpe], self._device.interconnect
         phrases = self._phrases(at, until_idle=own.sync is not None)
+        if contested is not None and own.sync is None:
+            phrases = self._ahead(at)
         key = phrases, element if any(phrase.host_elements for phrase in phrases) else 0
         if contested is None and key in state.known:
             return state.known[key]
@@ -145,7 +148,8 @@ class Timer:
         port = contested or (Port(alone, shared.channel_bytes) if shared.channels else None)
         if own.sync is None:
             interlocks = self._interlocks_at(at, vpe, state)
-            clock, ends, backlog = interlocks.time(phrases[0], state.backlog, element, port)
+            run = phrases[0] if len(phrases) == 1 else self._joined(phrases)
+            clock, ends, backlog = interlocks.time(run, state.backlog, element, port)
         else:
             clock, ends, idle = time_by_tokens(self._joined(phrases), own, element, port)
             backlog = Backlog(idle=idle - clock[-1])
@@ -164,6 +168,15 @@ class Timer:
             at += 1
         return tuple(found)
 
+    def _ahead(self, at: int) -> tuple[Phrase, ...]:
+        """Those from here on that share a table of segments."""
+        found = []
+        for item in self._score.items[at : at + _AHEAD]:
+            if isinstance(item, Mark):
+                break
+            found.append(item)
+        return tuple(found)
+
     def _joined(self, phrases: Sequence[Phrase]) -> Log:
         log = Log(self._score.steps)
         for phrase in phrases:
@@ -174,17 +187,13 @@ class Timer:
 
     def _interlocks_at(self, at: int, vpe: int, state: _State) -> Interlocks:
         if self._interlocks is None or at not in self._interlocks[0]:
-            numbers, stop = {number for number, _ in state.backlog.running}, at
-            for item in self._score.items[at : at + _AHEAD]:
-                if isinstance(item, Mark):
-                    break
-                numbers.update(item.steps)
-                stop += 1
+            numbers, phrases = {number for number, _ in state.backlog.running}, self._ahead(at)
+            numbers.update(*(phrase.steps for phrase in phrases))
             if (key := (self._kinds[vpe], frozenset(numbers))) not in self._tables:
                 if len(self._tables) == _TABLES_KEPT:
                     del self._tables[next(iter(self._tables))]
                 self._tables[key] = Interlocks(self._device.vpes[vpe], self._score.steps, numbers)
-            self._interlocks = range(at, stop), self._tables[key]
+            self._interlocks = range(at, at + len(phrases)), self._tables[key]
         return self._interlocks[1]
 
 

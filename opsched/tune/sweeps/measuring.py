@@ -63,7 +63,7 @@ def measure(work: Work, point: Point) -> Figures:
 
 def _placement(module: Module, function: str, found: Estimate) -> tuple[Status, str]:
     blocks = module.blocks(function)
-    offloaded = {symid for cost in found.blocks if cost.macs for symid in cost.symids}
+    offloaded = {symid for symids, macs in found._issued_macs.items() if macs for symid in symids}
     positions = dict.fromkeys(n for n, _ in products(module._function(function)))
     left = [blocks[n] for n in positions if offloaded.isdisjoint(blocks[n].symids)]
     if any(found.counts.values()) and not left:
