@@ -8,7 +8,7 @@ from opsched.api.schedule import OpSchedule
 from opsched.auto.choices import LEVELS, Level, Space
 from opsched.auto.picking import chosen_unchecked, picks_of, unscheduled
 from opsched.errors import ScheduleError
-from opsched.graph.naming import with_new_stem
+from opsched.graph.links import with_new_stem
 from opsched.schedule.state import Value
 
 Strategy = Callable[[OpSchedule, Callable[..., Any]], object]

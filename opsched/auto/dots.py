@@ -16,6 +16,7 @@ from opsched.dsl.expr import Apply, Load, loads_in
 from opsched.dsl.facts import Facts
 from opsched.dsl.index import ONE, Axis
 from opsched.dsl.node import Expr
+from opsched.dsl.sizes import value_near
 from opsched.dsl.tensor import Definition
 from opsched.dsl.value_ranges import fits
 from opsched.vdevice.device import Processor
@@ -205,8 +206,7 @@ def _tiling(found: Contraction, depth: int, dot: Dot, processor: Processor) -> t
     """Also whether there are enough blocks of rows for each to be a task that packs its own."""
     rows = ix.product(axis.extent for axis in found.rows)
     tiling = default_tiling(rows, found.column.extent, depth, dot.lanes, processor, packs=False)
-    fewest = ix.substitute_index(rows, {v: ix.as_index(int(max(v.low, 1))) for v in rows.vars})
-    tiles = -(-int(fewest) // tiling.height)
+    tiles = -(-value_near(rows, 1) // tiling.height)
     room = access.cache_bytes(processor, 2) // 4
     block = max(
         room // max(depth * tiling.height * dtypes.byte_size(dot.scalars), 1), _FEWEST_TILES

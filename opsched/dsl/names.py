@@ -1,7 +1,8 @@
 """Symids: the unique names by which users address tensors."""
 
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Container, Iterable
+from itertools import count
 
 from opsched.dsl.tensor import Operation, Scan, StopFusion, Tensor
 
@@ -11,6 +12,12 @@ def unfenced(tensor: Tensor) -> Tensor:
     while isinstance(tensor.op, StopFusion):
         tensor = tensor.op.source
     return tensor
+
+
+def unused_name(wanted: str, taken: Container[str]) -> str:
+    """The first of `x`, `x_1`, `x_2`, ... that is free."""
+    names = (f"{wanted}_{n}" if n else wanted for n in count())
+    return next(name for name in names if name not in taken)
 
 
 def symids(operations: Iterable[Operation]) -> dict[Tensor, str]:

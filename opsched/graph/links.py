@@ -8,7 +8,6 @@ from opsched.dsl.expr import Checked, walk
 from opsched.dsl.index import Index
 from opsched.dsl.tensor import Constant, Placeholder, Tensor, operations_of
 from opsched.graph.fingerprint import Description
-from opsched.graph.naming import with_new_stem
 from opsched.lower.constants import Folded
 from opsched.lower.inspection import Answers, lies_within
 from opsched.lower.ir import Kernel, Store, statements
@@ -61,6 +60,14 @@ def read_links(
 def renaming(model: Description, own: Description) -> Callable[[str], str]:
     """From a name in one block's kernels to that in an equal one's."""
     return partial(with_new_stem, dict(zip(model.names, own.names, strict=True)))
+
+
+def with_new_stem(names: dict[str, str], name: str) -> str:
+    """A stage that a step adds is named after another, with a suffix that starts with a dot."""
+    stem = name
+    while stem and stem not in names:
+        stem = stem.rpartition(".")[0]
+    return names[stem] + name[len(stem) :] if stem else name
 
 
 def subjects_of(kernel: Kernel) -> set[str]:

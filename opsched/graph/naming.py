@@ -1,4 +1,4 @@
-"""Finding names: the nearest to one that is not there, and a stage's in an equal block."""
+"""Suggesting the names that are nearest to one that is not there."""
 
 from collections.abc import Iterable
 from difflib import get_close_matches
@@ -11,11 +11,3 @@ def did_you_mean(name: object, known: Iterable[str]) -> str:
     if len(options) > _MOST:
         options = get_close_matches(str(name), options, _MOST, 0)
     return f"one of {', '.join(options)}"
-
-
-def with_new_stem(names: dict[str, str], name: str) -> str:
-    """A stage that a step adds is named after another, with a suffix that starts with a dot."""
-    stem = name
-    while stem and stem not in names:
-        stem = stem.rpartition(".")[0]
-    return names[stem] + name[len(stem) :] if stem else name

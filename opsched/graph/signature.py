@@ -5,6 +5,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from opsched.dsl import index as ix
 from opsched.dsl.facts import Facts
 from opsched.dsl.index import Index, Size, Var, in_order
+from opsched.dsl.names import unused_name
 from opsched.dsl.node import Expr
 from opsched.dsl.printing import show, show_shape
 from opsched.dsl.sizes import solve
@@ -104,6 +105,5 @@ def _argument_check(tensor: Tensor, n: int, given: Var, sources: dict[Var, list[
 def unique_names(sizes: Sequence[Var]) -> dict[str, Var]:
     named: dict[str, Var] = {}
     for size in sizes:
-        options = (f"{size.name}_{n}" if n else size.name for n in range(len(sizes) + 1))
-        named[next(name for name in options if name not in named)] = size
+        named[unused_name(size.name, named)] = size
     return named

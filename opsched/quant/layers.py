@@ -14,8 +14,8 @@ from opsched.dsl.node import Expr
 from opsched.dsl.rewrite import substitute
 from opsched.dsl.tensor import Compute, Constant, Definition, Tensor
 from opsched.graph.dataflow import Graph
-from opsched.graph.passes.constants import evaluated
-from opsched.graph.passes.scales import affine, is_fixed
+from opsched.graph.passes.constants import evaluated, is_fixed
+from opsched.graph.passes.scales import affine
 from opsched.quant import patterns
 from opsched.quant.patterns import Reals, Weights
 

@@ -16,7 +16,7 @@ from opsched.dsl.index import ONE, ZERO, Axis
 from opsched.dsl.node import Expr
 from opsched.dsl.tensor import Combiner, Compute, Constant, Definition, Tensor
 from opsched.errors import ShapeError
-from opsched.graph.passes.scales import is_fixed, tabulated
+from opsched.graph.passes.constants import is_fixed, tabulated
 
 Reals = NDArray[np.float64]
 

@@ -8,6 +8,7 @@ import numpy as np
 
 from opsched.errors import ShapeError
 from opsched.quant.calibration import Run, Sample
+from opsched.runtime.tables import table
 
 
 @dataclass(frozen=True, slots=True)
@@ -28,12 +29,11 @@ class Report:
     outputs: tuple[Similarity, ...]
 
     def __str__(self) -> str:
-        rows = [("layer", "precision", "cosine", "signal/noise")]
-        for row in (*self.layers, *self.outputs):
-            name = row.name if row.name.isprintable() else repr(row.name)
-            rows.append((name, row.precision, f"{row.cosine:.5f}", f"{row.noise_db:.1f} dB"))
-        first, second = (max(len(row[n]) for row in rows) for n in (0, 1))
-        return "\n".join(f"{a:{first}}  {b:{second}}  {c:>8}  {d:>12}" for a, b, c, d in rows)
+        rows = (
+            (row.name, row.precision, f"{row.cosine:8.5f}", f"{row.noise_db:9.1f} dB")
+            for row in (*self.layers, *self.outputs)
+        )
+        return table(("layer", "precision", "  cosine", "signal/noise"), rows)
 
     __repr__ = __str__
 

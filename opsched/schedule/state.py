@@ -9,6 +9,7 @@ from typing import Any
 
 from opsched.dsl.facts import Facts
 from opsched.dsl.index import Var
+from opsched.dsl.names import unused_name
 from opsched.dsl.tensor import Tensor
 from opsched.schedule.stage import Stage
 from opsched.vdevice.device import VDevice
@@ -165,6 +166,4 @@ class Schedule:
         return next((s for t, s in self.producers.items() if self.symids.get(t) == symid), None)
 
     def fresh_name(self, wanted: str) -> str:
-        taken = {*self.symids.values(), *self.by_id}
-        names = (f"{wanted}_{n}" if n else wanted for n in range(len(taken) + 1))
-        return next(name for name in names if name not in taken)
+        return unused_name(wanted, {*self.symids.values(), *self.by_id})

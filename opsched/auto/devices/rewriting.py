@@ -10,6 +10,7 @@ from opsched.auto.devices.layers import Layer
 from opsched.auto.devices.machine import machine_of
 from opsched.dsl.expr import Array
 from opsched.dsl.inline import element
+from opsched.dsl.names import unused_name
 from opsched.dsl.rewrite import load_rewriter
 from opsched.dsl.tensor import Compute, Definition, Tensor
 from opsched.errors import RefusalError
@@ -56,8 +57,7 @@ def in_blocks(schedule: Schedule, layers: Sequence[Layer], line: str) -> Schedul
     views: dict[Array, Definition] = {}
 
     def fresh(wanted: str) -> str:
-        names = (f"{wanted}_{n}" if n else wanted for n in range(len(taken) + 1))
-        taken.add(name := next(name for name in names if name not in taken))
+        taken.add(name := unused_name(wanted, taken))
         return name
 
     ends = {layer.last: layer for layer in layers}

@@ -10,8 +10,8 @@ from opsched.dsl.rebuilding import with_own_axes
 from opsched.dsl.rewrite import substitute
 from opsched.dsl.tensor import Compute, Definition, Tensor
 from opsched.graph.dataflow import Graph
+from opsched.graph.passes.constants import is_fixed, tabulated
 from opsched.graph.passes.factors import operands_of
-from opsched.graph.passes.scales import is_fixed, tabulated
 
 _DEEPEST = 6
 """Stages and operations between a product and its factors."""

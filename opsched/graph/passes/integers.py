@@ -11,8 +11,7 @@ from opsched.dsl.node import Expr
 from opsched.dsl.rewrite import substitute
 from opsched.dsl.tensor import Compute, Constant, Definition, Tensor
 from opsched.graph.dataflow import Graph, as_sum, new_stage
-from opsched.graph.passes.constants import evaluated
-from opsched.graph.passes.scales import is_fixed
+from opsched.graph.passes.constants import evaluated, is_fixed
 
 _BYTES = ("int8", "uint8")
 _NOTHING = const(0, "int32")

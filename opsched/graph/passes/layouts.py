@@ -12,8 +12,9 @@ from opsched.dsl.facts import Facts
 from opsched.dsl.index import ONE, ZERO, Axis, Index, Var
 from opsched.dsl.rewrite import load_rewriter, substituter
 from opsched.dsl.simplify import simplify, simplify_index
-from opsched.dsl.tensor import Compute, Constant, Definition, Operation, Tensor
+from opsched.dsl.tensor import Compute, Definition, Operation
 from opsched.graph.dataflow import Graph
+from opsched.graph.passes.constants import is_fixed
 from opsched.schedule.domains import over
 
 
@@ -112,11 +113,7 @@ def _fastest_axis(definition: Definition, facts: Facts) -> Axis | None:
         return None
     if (found := find_contraction(definition, facts, any_layout=True)) is not None:
         return found.column_root
-    loads = [
-        load
-        for load in loads_in(*definition.values)
-        if isinstance(load.source, Tensor) and not isinstance(load.source.op, Constant)
-    ]
+    loads = (load for load in loads_in(*definition.values) if not is_fixed(load))
     main = next((load for load in loads if load.vars.issuperset(axes)), None)
     if main is None:
         return None

@@ -2,21 +2,15 @@
 
 from dataclasses import replace
 
-import numpy as np
-
 from opsched.auto import access
-from opsched.dsl import index as ix
 from opsched.dsl.arithmetic import const
-from opsched.dsl.expr import Apply, Const, Load, loads_in
-from opsched.dsl.facts import Facts
+from opsched.dsl.expr import Apply, Load
 from opsched.dsl.index import ZERO, Index, Var
 from opsched.dsl.node import Expr
-from opsched.dsl.rebuilding import with_own_axes
 from opsched.dsl.rewrite import substitute
-from opsched.dsl.tensor import Compute, Constant, Definition, Tensor
+from opsched.dsl.tensor import Compute, Definition
 from opsched.graph.dataflow import Graph
-from opsched.graph.passes.constants import evaluated
-from opsched.schedule.domains import in_range, over
+from opsched.graph.passes.constants import is_fixed, tabulated
 
 _LONGEST = 8
 """Stages between a sum and the factor that moves into it."""
@@ -80,28 +74,6 @@ def _scaled_product(name: str, definition: Definition, scale: Expr) -> Expr | No
     return None
 
 
-def tabulated(name: str, value: Expr, user: Definition, like: Load | None = None) -> Expr | None:
-    """A read of a constant that holds an expression's values, if they are finite.
-
-    It is no larger than the constant that `like` reads.
-    """
-    if isinstance(value, Const):
-        return value
-    axes = [axis for axis in (*user.axes, *user.reduce_axes) if axis in value.vars]
-    if like is not None:
-        if access.points(axes) > access.typical(ix.product(like.source.dims)):
-            return None
-        axes.sort(key=lambda a: next(n for n, i in enumerate(like.indices) if a in i.vars))
-    if not all(a.start is ZERO and a.extent.is_constant for a in axes) or value.vars - set(axes):
-        return None
-    table = with_own_axes(Definition(tuple(axes), (value,)))
-    if not all(in_range(load, over(table.axes, Facts())) for load in loads_in(*table.values)):
-        return None
-    tensor = evaluated(name, table)
-    assert isinstance(tensor.op, Constant)
-    return Load(tensor, tuple(axes)) if np.isfinite(tensor.op.array).all() else None
-
-
 def affine(definition: Definition) -> tuple[Load, Expr | None, Expr | None] | None:
     """(x, a, b) if it is `x * a + b` for constant a and b, of which either may be missing."""
     if definition.combiner or [v.dtype for v in definition.values] not in (
@@ -122,8 +94,3 @@ def affine(definition: Definition) -> tuple[Load, Expr | None, Expr | None] | No
         case Apply("div", (a, b)) if is_fixed(b):
             value, scale = a, const(1, b.dtype) / b
     return (value, scale, shift) if isinstance(value, Load) else None
-
-
-def is_fixed(expr: Expr) -> bool:
-    sources = (load.source for load in loads_in(expr))
-    return all(isinstance(t, Tensor) and isinstance(t.op, Constant) for t in sources)

@@ -8,8 +8,9 @@ from opsched.dsl.expr import Load
 from opsched.dsl.inline import element
 from opsched.dsl.rewrite import load_rewriter
 from opsched.dsl.simplify import simplify_index
-from opsched.dsl.tensor import Compute, Constant, Definition, Scan, Tensor
+from opsched.dsl.tensor import Compute, Definition, Scan, Tensor
 from opsched.graph.dataflow import Graph
+from opsched.graph.passes.constants import is_fixed
 from opsched.schedule.domains import over
 
 _MOST_ATOMS = 48
@@ -39,8 +40,7 @@ def inline_views(graph: Graph) -> Graph:
             if sum(1 for index in read.indices for _ in ix.atoms_of(index)) > _MOST_ATOMS:
                 return load
             added = access.divided(access.offset(read, facts)) & inner
-            weight = isinstance(read.source, Tensor) and isinstance(read.source.op, Constant)
-            return load if added and (definition.combiner or weight) else read
+            return load if added and (definition.combiner or is_fixed(read)) else read
 
         if any(tensor in views for tensor in definition.reads):
             definition = definition.map(load_rewriter(through))
