@@ -28,7 +28,7 @@ from opsched.graph.regrouping import up_to
 from opsched.graph.sharing import block_name, effective
 from opsched.lower.pipeline import PASSES, first_kernels, lower_stepwise
 from opsched.lower.printer import show_kernel
-from opsched.schedule.caches import find_subexpression
+from opsched.schedule.expressions import find_subexpression
 from opsched.schedule.refusal import quoted, refused
 from opsched.schedule.script import script
 from opsched.schedule.stage import Stage

@@ -11,7 +11,7 @@ from opsched.dsl.index import Axis, Index
 from opsched.dsl.index_map import IndexMap
 from opsched.dsl.node import Expr
 from opsched.dsl.tensor import Tensor
-from opsched.schedule.caches import subexpressions
+from opsched.schedule.expressions import subexpressions
 from opsched.schedule.stage import Stage
 from opsched.vdevice import Instruction
 

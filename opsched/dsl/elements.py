@@ -16,6 +16,7 @@ from opsched.dsl.index import ZERO, Index, Var, in_order, substitute_index
 from opsched.dsl.interpreter import Arrays, Interpreter
 from opsched.dsl.node import Expr
 from opsched.dsl.points import Box, Points
+from opsched.dsl.reducers import plain_operation
 from opsched.dsl.rewrite import substituter
 from opsched.dsl.semantics import OPERATIONS, Values
 from opsched.dsl.tensor import Combiner, Definition
@@ -24,7 +25,6 @@ BLOCK = 1 << 17
 """Elements in the largest temporary array, few enough to stay in a cache."""
 _PRODUCT_BLOCK = 1 << 21
 """The same for a sum of products, which gains from large matrices."""
-_UFUNCS = ("add", "mul", "min", "max", "and", "or", "xor")
 
 Places = Sequence[Values | None]
 """The array to fill for each value of a definition. A new one is made for those not given."""
@@ -79,7 +79,8 @@ def evaluate_definition(
 class _Reduction:
     def __init__(self, definition: Definition, combiner: Combiner) -> None:
         self._combiner, self._combine = combiner, Interpreter(combiner.results)
-        self._op = _single_operation(combiner)
+        single = len(combiner.results) == 1 and not combiner.ordered
+        self._op = single and plain_operation(*combiner.results, *combiner.left, *combiner.right)
 
         # Counting each axis from zero keeps a sliding window as narrow as it is.
         moved: dict[Var, Index] = {}
@@ -175,13 +176,6 @@ class _Reduction:
                 for pairs, term in zip(merged, terms, strict=True)
             ]
         return [term[..., 0] for term in terms]
-
-
-def _single_operation(combiner: Combiner) -> str | None:
-    match () if combiner.ordered else combiner.results:
-        case (Apply(op, args),) if op in _UFUNCS and set(args) == {*combiner.left, *combiner.right}:
-            return op
-    return None
 
 
 def blocks(box: Box, groups: Sequence[Sequence[Var]], limit: int) -> Iterator[Box]:

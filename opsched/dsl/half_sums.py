@@ -14,10 +14,7 @@ from opsched.dsl.tensor import Definition
 
 
 def sums_halves(definition: Definition) -> bool:
-    combiner = definition.combiner
-    if combiner is None or definition.values[0].dtype not in HALVES:
-        return False
-    return combiner.is_sum and not combiner.ordered
+    return definition.is_sum and definition.values[0].dtype in HALVES
 
 
 def in_float32(old: Definition) -> Definition:

@@ -575,6 +575,18 @@ def _dense_strides(dims: tuple[Index, ...]) -> tuple[Index, ...]:
     return tuple(reversed(strides[:-1]))
 
 
+def flat_index(indices: Iterable[Index], dims: Iterable[Index]) -> Index:
+    """A point's number in row-major order."""
+    return dot(indices, dense_strides(dims))
+
+
+def unflattened(position: Index, dims: Iterable[Index]) -> list[Index]:
+    """The point with this number in row-major order. Past the last, the first index runs on."""
+    lengths = tuple(dims)
+    steps = [floordiv(position, stride) for stride in dense_strides(lengths)]
+    return [*steps[:1], *map(mod, steps[1:], lengths[1:])]
+
+
 def in_order(variables: Iterable[Var]) -> list[Var]:
     """Sizes first, then other variables as they were created."""
     return sorted(variables, key=operator.attrgetter("_key"))

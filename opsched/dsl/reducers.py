@@ -194,7 +194,7 @@ def in_any_order(combiner: Combiner) -> bool:
     """Whether a combiner is known to be commutative and associative, and not only said to be."""
     if combiner.ordered:
         return False
-    if all(map(_is_plain, combiner.results, combiner.left, combiner.right)):
+    if all(map(plain_operation, combiner.results, combiner.left, combiner.right)):
         return True
     match combiner.results:
         case (index, value) if dtypes.is_integer(index.dtype):
@@ -203,8 +203,9 @@ def in_any_order(combiner: Combiner) -> bool:
     return False
 
 
-def _is_plain(result: Expr, left: Expr, right: Expr) -> bool:
+def plain_operation(result: Expr, left: Expr, right: Expr) -> str | None:
+    """The commutative and associative operation that a result is of its two arguments, if any."""
     match result:
-        case Apply("add" | "mul" | "min" | "max" | "and" | "or" | "xor", args):
-            return set(args) == {left, right}
-    return False
+        case Apply("add" | "mul" | "min" | "max" | "and" | "or" | "xor" as op, args):
+            return op if set(args) == {left, right} else None
+    return None

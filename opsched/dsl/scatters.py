@@ -62,9 +62,8 @@ def scatter(
         positions=_checked(positions, axes, init, name),
     ).map(substituter(dict(ordered.items())))
     check_axes(definition, name)
-    return Scatter(name, init, definition, tuple(ordered.get(axis, axis) for axis in axes)).outputs[
-        0
-    ]
+    loops = tuple(ordered.get(axis, axis) for axis in axes)
+    return Scatter(name, init, definition, loops).outputs[0]
 
 
 def _positions(given: Any, init: Tensor, name: str) -> tuple[Expr, ...]:

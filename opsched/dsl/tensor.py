@@ -190,12 +190,14 @@ class Definition:
         return self.combiner is not None and self.combiner.ordered
 
     @property
+    def is_sum(self) -> bool:
+        """Whether it is a sum that may be taken in any order."""
+        return self.combiner is not None and self.combiner.is_sum and not self.ordered
+
+    @property
     def is_plain_sum(self) -> bool:
-        """Whether it is a sum from zero, in any order."""
-        combiner = self.combiner
-        if combiner is None or not combiner.is_sum or combiner.ordered:
-            return False
-        return self.init == combiner.identity
+        """The same, from zero."""
+        return self.combiner is not None and self.is_sum and self.init == self.combiner.identity
 
     @property
     def expressions(self) -> tuple[Expr, ...]:

@@ -20,7 +20,7 @@ _DEEPEST = 6
 
 def value_range(value: Expr, depth: int = _DEEPEST) -> tuple[int, int]:
     """The least and the greatest, looking `depth` operations in."""
-    low, high = (0, 1) if value.dtype == "bool" else dtypes.limits(value.dtype)
+    low, high = dtypes.limits(value.dtype)
     ends = [low, high]
     match value:
         case Const():

@@ -1,6 +1,6 @@
-"""ONNX's element types."""
+"""ONNX's types of elements and of tensors."""
 
-from onnx import TensorProto, helper
+from onnx import TensorProto, TypeProto, helper
 
 from opsched.dsl import dtypes
 from opsched.dsl.tensor import Tensor
@@ -33,3 +33,12 @@ def dtype_of(code: int) -> str:
     if name not in dtypes.BITS:
         raise UnsupportedError(f"no element type {TensorProto.DataType.Name(code).lower()}")
     return name
+
+
+def type_of(tensor: Tensor | None) -> TypeProto:
+    """A symbolic dimension is called by its formula. An omitted input has an empty type."""
+    if tensor is None:
+        return TypeProto()
+    code = helper.np_dtype_to_tensor_dtype(dtypes.to_numpy(tensor.dtype))
+    shape = [int(dim) if dim.is_constant else str(dim) for dim in tensor.dims]
+    return helper.make_tensor_type_proto(code, shape)

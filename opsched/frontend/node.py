@@ -10,6 +10,7 @@ from opsched.dsl.semantics import Values
 from opsched.dsl.tensor import Tensor
 from opsched.errors import ShapeError
 from opsched.frontend.known import Known
+from opsched.ops.agreement import axis_of
 
 _REQUIRED: Any = object()
 
@@ -86,6 +87,4 @@ class Node:
 
     def axis(self, axis: int, rank: int) -> int:
         """An axis that may count from the end, as one that does not."""
-        if not -rank <= axis < rank:
-            raise ShapeError(f"axis {axis} is outside a tensor of rank {rank}")
-        return axis % rank
+        return axis_of(axis, rank, self.name)

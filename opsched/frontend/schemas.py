@@ -4,11 +4,11 @@ from collections.abc import Sequence
 from functools import cache
 
 import onnx
-from onnx import defs, helper
+from onnx import defs
 
-from opsched.dsl import dtypes
 from opsched.dsl.tensor import Tensor
 from opsched.errors import ShapeError, UnsupportedError
+from opsched.frontend.elements import type_of
 from opsched.frontend.node import Node
 
 OLDEST_OPSET = 7
@@ -75,7 +75,7 @@ class Schema:
                 schema.get_context_dependent_function_with_opset_version(  # type: ignore[attr-defined]
                     version,
                     node.SerializeToString(),
-                    [_type(operand).SerializeToString() for operand in operands],
+                    [type_of(operand).SerializeToString() for operand in operands],
                 )
                 if dependent
                 else schema.get_function_with_opset_version(version)  # type: ignore[attr-defined]
@@ -93,14 +93,6 @@ class Schema:
 def _at(kinds: Sequence[str], position: int) -> str:
     """The last of an operator's inputs or outputs may repeat."""
     return kinds[min(position, len(kinds) - 1)]
-
-
-def _type(operand: Tensor | None) -> onnx.TypeProto:
-    if operand is None:
-        return onnx.TypeProto()
-    code = helper.np_dtype_to_tensor_dtype(dtypes.to_numpy(operand.dtype))
-    shape = [dim.offset if dim.is_constant else str(dim) for dim in operand.dims]
-    return helper.make_tensor_type_proto(code, shape)
 
 
 @cache

@@ -12,17 +12,16 @@ from onnx import AttributeProto, helper
 
 from opsched.dsl.index import Index
 from opsched.dsl.names import unfenced
-from opsched.dsl.tensor import Compute, Operation, Tensor
+from opsched.dsl.tensor import Operation, Tensor, operations_of
 from opsched.errors import ShapeError, UnsupportedError
 from opsched.frontend import registry
 from opsched.frontend.elements import NARROW, NarrowWeightError
 from opsched.frontend.files import ModelFile, weight
 from opsched.frontend.halves import Halves
 from opsched.frontend.known import Known, UnknownValueError
-from opsched.frontend.naming import made_since, rename
+from opsched.frontend.naming import adopt, rename
 from opsched.frontend.node import Node
 from opsched.frontend.schemas import Schema, schema_of
-from opsched.ops.agreement import gaps_in
 
 Value = Tensor | UnsupportedError | None
 """An error is a value that cannot be held. None follows from a node that is unsupported."""
@@ -170,12 +169,8 @@ class Walk:
         start = Operation("start", ()).serial
         given = handle(node)
         listed = [given] if isinstance(given, Tensor) else list(given)
-        for op in made_since(start, listed):
-            if isinstance(op, Compute):
-                self.gaps += gaps_in(op.definition)
-            for tensor in op.outputs:
-                while tensor.name in self.reserved:
-                    rename(tensor, f"{tensor.name}_")
+        made = operations_of((x for x in listed if x is not None), since=start)
+        self.gaps += adopt(made, self.reserved)
         results: list[Tensor | None] = []
         for n, name in enumerate(node.outputs):
             result = listed[n] if name and n < len(listed) else None

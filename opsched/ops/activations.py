@@ -9,9 +9,8 @@ from opsched.dsl import dtypes
 from opsched.dsl.define import tensors_from
 from opsched.dsl.node import Expr
 from opsched.dsl.tensor import Tensor
-from opsched.errors import ShapeError
 from opsched.ops.broadcast import elementwise
-from opsched.ops.operands import widened
+from opsched.ops.operands import one_of, widened
 from opsched.ops.shapes import along
 
 
@@ -96,8 +95,7 @@ def hard_swish(x: Tensor, name: str = "hard_swish") -> Tensor:
 
 def gelu(x: Tensor, approximate: str = "none", name: str = "gelu") -> Tensor:
     """`x` times the normal distribution's CDF at `x`, exact or by the `"tanh"` formula."""
-    if approximate not in ("none", "tanh"):
-        raise ShapeError(f'approximate is "none" or "tanh" in {name}, not {approximate!r}')
+    one_of(approximate, ("none", "tanh"), f"the approximate of {name}")
 
     def curve(v: Expr) -> Expr:
         if approximate == "none":

@@ -9,7 +9,7 @@ from opsched import dsl
 from opsched.dsl import dtypes
 from opsched.dsl import index as ix
 from opsched.dsl.define import to_index, to_size
-from opsched.dsl.index import ONE, ZERO, Axis, Index
+from opsched.dsl.index import ONE, ZERO, Axis, Index, flat_index
 from opsched.dsl.node import Expr
 from opsched.dsl.tensor import Tensor
 from opsched.errors import ShapeError
@@ -199,10 +199,6 @@ def with_bias(shape: list[Index], total: Any, bias: Tensor | None, dtype: str, n
 
     result: Tensor = dsl.compute(shape, element, name, varargs_names=names)
     return result
-
-
-def flat_index(indices: Sequence[Index], dims: Sequence[Index]) -> Index:
-    return ix.total(i * stride for i, stride in zip(indices, ix.dense_strides(dims), strict=True))
 
 
 def _transposed(

@@ -45,11 +45,9 @@ def from_scalars(
         middle = (first + stop) // 2
         return dsl.if_then_else(at < middle, among(first, middle, at), among(middle, stop, at))
 
-    def element(*axes: Index) -> Expr:
-        flat = ix.total(i * stride for i, stride in zip(axes, ix.dense_strides(dims), strict=True))
-        return among(0, len(values), flat)
-
-    result: Tensor = dsl.compute(dims, element, name)
+    result: Tensor = dsl.compute(
+        dims, lambda *i: among(0, len(values), ix.flat_index(i, dims)), name
+    )
     return result
 
 

@@ -11,6 +11,7 @@ from opsched.dsl.index import Index
 from opsched.dsl.node import Expr
 from opsched.dsl.tensor import Tensor
 from opsched.errors import ShapeError
+from opsched.ops.operands import one_of
 
 
 def pad(
@@ -25,11 +26,8 @@ def pad(
 
     `pad_after` defaults to `pad_before`. `attrs` is topi's, and unused.
     """
-    tensors_from([data], f"what {name} pads")
-    before = _amounts(pad_before, data, "pad_before")
-    after = before if pad_after is None else _amounts(pad_after, data, "pad_after")
+    edges = _edges(data, pad_before, pad_after, name)
     fill = typed(operand(pad_value), data.dtype)
-    edges = list(zip(before, data.dims, after, strict=True))
 
     def element(*axes: Index) -> Expr:
         inside = []
@@ -38,7 +36,7 @@ def pad(
                 inside.append(first <= axis)
             if last.high > 0:
                 inside.append(axis < first + dim)
-        read = data(*(axis - first for axis, first in zip(axes, before, strict=True)))
+        read = data(*(axis - edge[0] for axis, edge in zip(axes, edges, strict=True)))
         return select(all_of(*inside), read, fill)
 
     padded: Tensor = compute([first + dim + last for first, dim, last in edges], element, name)
@@ -52,12 +50,8 @@ def border_pad(
 
     `mode` is `"edge"`, `"reflect"`, `"symmetric"` or `"wrap"`. A negative amount crops first.
     """
-    tensors_from([data], f"what {name} pads")
-    if mode not in ("edge", "reflect", "symmetric", "wrap"):
-        raise ShapeError(f'{name} pads by "edge", "reflect", "symmetric" or "wrap", not {mode!r}')
-    before = _amounts(pad_before, data, "pad_before")
-    after = before if pad_after is None else _amounts(pad_after, data, "pad_after")
-    edges = list(zip(before, data.dims, after, strict=True))
+    edges = _edges(data, pad_before, pad_after, name)
+    one_of(mode, ("edge", "reflect", "symmetric", "wrap"), f"the mode of {name}")
 
     def source(axis: Index, first: Index, dim: Index, last: Index) -> Index:
         if first.high <= 0 and last.high <= 0:
@@ -84,6 +78,14 @@ def border_pad(
         name,
     )
     return padded
+
+
+def _edges(data: Tensor, before: Any, after: Any, name: str) -> list[tuple[Index, Index, Index]]:
+    """For each dimension, the amount before it, its length, and the amount after it."""
+    tensors_from([data], f"what {name} pads")
+    first = _amounts(before, data, "pad_before")
+    last = first if after is None else _amounts(after, data, "pad_after")
+    return list(zip(first, data.dims, last, strict=True))
 
 
 def _amounts(given: Any, data: Tensor, role: str) -> list[Index]:

@@ -9,10 +9,9 @@ from opsched.dsl.define import to_size
 from opsched.dsl.index import ZERO, Index
 from opsched.dsl.node import Expr
 from opsched.dsl.tensor import Tensor
-from opsched.errors import ShapeError
 from opsched.ops import sliding
 from opsched.ops.normalization import lp_power, lp_root
-from opsched.ops.operands import require_floats, widened
+from opsched.ops.operands import one_of, require_floats, widened
 from opsched.ops.sliding import Slide, spatial_names
 
 
@@ -50,12 +49,11 @@ def max_pool_indices(
     """
     window = _window(data, kernel, strides, padding, dilation, ceil_mode, name)
     taps, lengths = sliding.tap_axes(window), data.dims[2:]
-    steps = ix.dense_strides(lengths)
 
     def search(n: Index, c: Index, *place: Index) -> Any:
         at = [s.at(p, tap) - s.before for s, p, tap in zip(window, place, taps, strict=True)]
         inside = [dsl.all(i >= 0, i < length) for i, length in zip(at, lengths, strict=True)]
-        flat = ix.total(i * step for i, step in zip(at, steps, strict=True))
+        flat = ix.flat_index(at, lengths)
         return dsl.argmax((flat.astype("int64"), data(n, c, *at)), taps, where=dsl.all(*inside))[0]
 
     best = _stage(data, window, search, f"{name}.search")
@@ -64,7 +62,7 @@ def max_pool_indices(
         flat = best(n, c, *place)
         if column_major:
             row_major, flat = flat, dsl.const(0, "int64")
-            for length, step in zip(lengths[::-1], steps[::-1], strict=True):
+            for length, step in zip(lengths[::-1], ix.dense_strides(lengths)[::-1], strict=True):
                 size = length.astype("int64")
                 flat = flat * size + row_major // step.astype("int64") % size
         return flat + ((n * data.dims[1] + c) * ix.product(lengths)).astype("int64")
@@ -136,8 +134,7 @@ def adaptive_pool(
     """
     rank, role = sliding.spatial_rank(data, name), f"the output_size of {name}"
     counts = [to_size(size, role) for size in sliding.per_dimension(output_size, rank, role)]
-    if pool_type not in ("max", "avg"):
-        raise ShapeError(f'the pool_type of {name} is "max" or "avg", not {pool_type!r}')
+    one_of(pool_type, ("max", "avg"), f"the pool_type of {name}")
     shape, names = [*data.dims[:2], *counts], spatial_names(rank)
 
     def parts(place: Sequence[Index]) -> list[tuple[Index, Index]]:
@@ -169,15 +166,9 @@ def adaptive_pool(
 def global_pool(data: Tensor, pool_type: str, p: float = 2, name: str = "global_pool") -> Tensor:
     """The "max", "avg" or "lp" (the p-norm) of each channel, with spatial dimensions of 1."""
     sliding.spatial_rank(data, name)
-    kernel = data.dims[2:]
-    match pool_type:
-        case "max":
-            return max_pool(data, kernel, name=name)
-        case "avg":
-            return avg_pool(data, kernel, name=name)
-        case "lp":
-            return lp_pool(data, kernel, p=p, name=name)
-    raise ShapeError(f'the pool_type of {name} is "max", "avg" or "lp", not {pool_type!r}')
+    if one_of(pool_type, ("max", "avg", "lp"), f"the pool_type of {name}") == "lp":
+        return lp_pool(data, data.dims[2:], p=p, name=name)
+    return (max_pool if pool_type == "max" else avg_pool)(data, data.dims[2:], name=name)
 
 
 def _window(

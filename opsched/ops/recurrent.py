@@ -16,7 +16,6 @@ from opsched.dsl import index as ix
 from opsched.dsl.index import Index
 from opsched.dsl.node import Expr
 from opsched.dsl.tensor import Tensor
-from opsched.errors import ShapeError
 from opsched.ops.cells import (
     Activation,
     Cell,
@@ -28,7 +27,7 @@ from opsched.ops.cells import (
     rnn_kind,
     staged,
 )
-from opsched.ops.operands import require_floats, widened, with_shape, working_type
+from opsched.ops.operands import one_of, require_floats, widened, with_shape, working_type
 from opsched.ops.rows import Position
 from opsched.ops.sequences import checked_lengths
 
@@ -134,12 +133,7 @@ class _Layer:
     ) -> tuple[Tensor, ...]:
         cell, name = self.cell, self.name
         require_floats(x, name)
-        if self.direction not in _DIRECTIONS:
-            raise ShapeError(
-                f"the direction of {name} is {self.direction!r}, "
-                f"not one of {', '.join(_DIRECTIONS)}"
-            )
-        copies = _DIRECTIONS[self.direction]
+        copies = _DIRECTIONS[one_of(self.direction, _DIRECTIONS, f"the direction of {name}")]
         steps, batch, _ = self.inside(*with_shape(x, [None] * 3, f"the input of {name}").dims)
         units, (W, R, B, P) = cell.checked(name, x, [copies], weights)
         functions = cell.functions(self.activations, copies, name)

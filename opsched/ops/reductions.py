@@ -152,13 +152,11 @@ def _position(reducer: Reducer, along: _Along, last: bool, dtype: Any, name: str
         raise ShapeError(f"{name} has no element of {along.data!r} to choose")
 
     # Positions as narrow as the values fill a vector with twice as many.
-    counter = (
-        "int32" if along.count.high < 1 << 31 and dtypes.BITS[along.data.dtype] < 64 else dtype
-    )
+    narrow = along.count.high < 1 << 31 and dtypes.BITS[along.data.dtype] < 64
+    counter = "int32" if narrow or dtypes.canonical(dtype) == "int32" else "int64"
 
     def body(x: Expr, over: list[Axis], _: object) -> Any:
-        strides = ix.dense_strides(k.extent for k in over)
-        flat = ix.total(k * stride for k, stride in zip(over, strides, strict=True))
+        flat = ix.flat_index(over, (k.extent for k in over))
         return reducer(((-flat if last else flat).astype(counter), x), axis=over)
 
     if not along.axes:

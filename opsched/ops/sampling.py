@@ -13,12 +13,12 @@ from opsched.dsl import dtypes
 from opsched.dsl import index as ix
 from opsched.dsl.define import to_size
 from opsched.dsl.expr import Checked
-from opsched.dsl.index import Axis, Index, Var
+from opsched.dsl.index import Axis, Index, Var, flat_index
 from opsched.dsl.node import Expr
 from opsched.dsl.tensor import Tensor
 from opsched.ops import sliding
 from opsched.ops.arithmetic import cast
-from opsched.ops.convolution import flat_index, group_channel, group_share, with_bias
+from opsched.ops.convolution import group_channel, group_share, with_bias
 from opsched.ops.interpolation import RADIUS, kernel, real_type
 from opsched.ops.operands import one_of, require_floats, with_shape, working_type
 from opsched.ops.sliding import spatial_names

@@ -16,7 +16,7 @@ from opsched.dsl.tensor import Tensor
 from opsched.errors import ShapeError
 from opsched.ops.gathers import from_start
 from opsched.ops.lines import Lines
-from opsched.ops.operands import require_integers, with_shape
+from opsched.ops.operands import one_of, require_integers, with_shape
 from opsched.ops.shapes import reshape
 
 _COMBINES: dict[str, Callable[[Expr, Expr], Expr] | None] = {
@@ -135,12 +135,8 @@ def max_unpool(data: Tensor, indices: Tensor, shape: Any, name: str = "max_unpoo
 def _updated(data: Tensor, updates: Tensor, target: _Target, reduction: str, name: str) -> Tensor:
     if updates.dtype != data.dtype:
         raise ShapeError(f"the updates of {name} are {updates!r}, and need the type of {data!r}")
-    if reduction == "mean":
+    if one_of(reduction, (*_COMBINES, "mean"), f"the reduction of {name}") == "mean":
         return _mean(data, updates, target, name)
-    if reduction not in _COMBINES:
-        raise ShapeError(
-            f"the reduction of {name} is {reduction!r}, not one of {', '.join(_COMBINES)} or mean"
-        )
     combine = _COMBINES[reduction]
     return dsl.scatter(
         data, updates.shape, lambda *at: (target(*at), updates(*at)), combine, name=name

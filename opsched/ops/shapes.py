@@ -54,11 +54,9 @@ def reshape(a: Tensor, newshape: Any, name: str = "reshape") -> Tensor:
     def element(*axes: Index) -> Expr:
         indices = [ZERO] * a.ndim
         for old, new in _groups(a.dims, dims):
-            strides = ix.dense_strides(dims[n] for n in new)
-            flat = ix.total(axes[n] * stride for n, stride in zip(new, strides, strict=True))
-            for n, stride in zip(old, ix.dense_strides(a.dims[n] for n in old), strict=True):
-                steps = ix.floordiv(flat, stride)
-                indices[n] = steps if n == old[0] else ix.mod(steps, a.dims[n])
+            flat = ix.flat_index((axes[n] for n in new), (dims[n] for n in new))
+            for n, index in zip(old, ix.unflattened(flat, (a.dims[n] for n in old)), strict=True):
+                indices[n] = index
         if surplus is ZERO:
             return a(*indices)
         subject = f"the number of elements that {name} leaves over from {a.name}"

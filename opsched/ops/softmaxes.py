@@ -65,10 +65,9 @@ def log_softmax(x: Tensor, axis: Any = -1, name: str = "log_softmax") -> Tensor:
 def hardmax(x: Tensor, axis: Any = -1, name: str = "hardmax") -> Tensor:
     """1 at the first greatest element along `axis`, and 0 elsewhere."""
     rows = Rows(x, axis, name)
-    steps = ix.dense_strides(rows.along(x.dims))
 
     def flat(at: Position) -> Expr:
-        return ix.total(i * s for i, s in zip(rows.along(at), steps, strict=True)).astype("int64")
+        return ix.flat_index(rows.along(at), rows.along(x.dims)).astype("int64")
 
     first, _ = rows.reduce(dsl.argmax, lambda at: (flat(at), x(*at)), "argmax")
     return rows.per_element(lambda at: (flat(at) == first(*rows.of(at))).astype(x.dtype))

@@ -3,10 +3,11 @@
 from typing import Any
 
 from opsched.dsl.tensor import Tensor
-from opsched.errors import ShapeError, UnsupportedError
+from opsched.errors import UnsupportedError
 from opsched.ops import normalization, pooling, sliding
+from opsched.ops.agreement import axes_of
 from opsched.ops.convolution import conv, conv_transpose
-from opsched.ops.operands import with_shape
+from opsched.ops.operands import one_of, with_shape
 from opsched.ops.shapes import reshape
 
 
@@ -121,9 +122,7 @@ def pool(
     """`ops.max_pool` or `ops.avg_pool`."""
     _require_layout(layout, None, "NCW", "NCHW", "NCDHW")
     window = kernel, stride, padding, dilation, ceil_mode
-    if pool_type not in ("max", "avg"):
-        raise ShapeError(f'the pool_type of {name} is "max" or "avg", not {pool_type!r}')
-    if pool_type == "max":
+    if one_of(pool_type, ("max", "avg"), f"the pool_type of {name}") == "max":
         return pooling.max_pool(data, *window, name)
     return pooling.avg_pool(data, *window, count_include_pad, name)
 
@@ -175,7 +174,7 @@ def group_norm(
     name: str = "group_norm",
 ) -> Tensor:
     """`ops.group_norm`. `axes` must be the spatial ones."""
-    _require_layout([channel_axis, *axes], list(range(1, data.ndim)))
+    _require_layout([channel_axis, *axes_of(axes, data.ndim, name)], list(range(1, data.ndim)))
     return normalization.group_norm(data, gamma, beta, num_groups, epsilon, name)
 
 
@@ -188,7 +187,7 @@ def instance_norm(
     name: str = "instance_norm",
 ) -> Tensor:
     """`ops.instance_norm`. `axis` must list the spatial axes."""
-    _require_layout(list(axis), list(range(2, data.ndim)))
+    _require_layout(axes_of(axis, data.ndim, name), list(range(2, data.ndim)))
     return normalization.instance_norm(data, gamma, beta, epsilon, name)
 
 

@@ -4,29 +4,22 @@ from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from typing import Any
 
-from opsched.dsl import dtypes
 from opsched.dsl import index as ix
-from opsched.dsl.arithmetic import TRUE, all_of, cast, const, holds, select
-from opsched.dsl.conditions import guarded_loads, implied
-from opsched.dsl.define import parameter_names
-from opsched.dsl.expr import Apply, Checked, Const, Load, walk
-from opsched.dsl.facts import Facts
-from opsched.dsl.index import ZERO, Axis, Index, Size, Var, maximum
-from opsched.dsl.node import Expr
-from opsched.dsl.rewrite import load_rewriter, replacer, substitute, substituter
+from opsched.dsl.arithmetic import TRUE, all_of, holds, select
+from opsched.dsl.expr import Load
+from opsched.dsl.index import ZERO, Axis, Var, maximum
+from opsched.dsl.rewrite import load_rewriter, substitute, substituter
 from opsched.dsl.simplify import simplify
 from opsched.dsl.tensor import Compute, Definition, Tensor
-from opsched.dsl.value_ranges import fits
 from opsched.errors import RefusalError
-from opsched.schedule.domains import in_range, over
+from opsched.schedule.domains import over
 from opsched.schedule.edit import Edit, Outcome, check_scope, leaf, names, own_axis, require_private
 from opsched.schedule.extents import on_reduce_axes, pass_down, pass_up
-from opsched.schedule.refusal import handle
 from opsched.schedule.stage import Stage, plain_stage
 from opsched.schedule.state import Schedule
 
 
-def _copies(axes: Iterable[Axis], suffix: str = "") -> dict[Var, Axis]:
+def copies(axes: Iterable[Axis], suffix: str = "") -> dict[Var, Axis]:
     return {axis: Axis(axis.name + suffix, ZERO, maximum(axis.extent, 0)) for axis in axes}
 
 
@@ -39,7 +32,7 @@ def _returned(stage: Stage) -> Tensor | tuple[Tensor, ...]:
     return stage.tensors if len(stage.tensors) > 1 else stage.tensors[0]
 
 
-def _with_values(stage: Stage) -> Stage:
+def with_values(stage: Stage) -> Stage:
     if stage.is_scan:
         raise RefusalError(f"{stage.id} is a scan", "the same on its update")
     return stage
@@ -58,7 +51,7 @@ def cache_read(
         )
     source, producer = able[readers[0]], schedule.stage_of(symid)
     if producer is not None and not (producer.is_scan or producer.is_scatter):
-        renamed = _copies(producer.definition.axes)
+        renamed = copies(producer.definition.axes)
         axes, valid = tuple(renamed.values()), substitute(producer.valid, renamed)
     else:
         axes, valid = tuple(Axis(f"ax{n}", ZERO, d) for n, d in enumerate(source.dims)), TRUE
@@ -67,7 +60,7 @@ def cache_read(
     redirect = load_rewriter(
         lambda load: Load(cache.tensors[0], load.indices) if load.source is source else load
     )
-    stages = [_with_values(schedule.by_id[reader]) for reader in readers]
+    stages = [with_values(schedule.by_id[reader]) for reader in readers]
     scans = {scan.id if (scan := schedule.scans.get(s.id)) else None for s in stages}
     if producer is not None and producer.id in scans and len(scans) > 1:
         raise RefusalError(
@@ -92,12 +85,12 @@ def without_reduce_loops(stage: Stage, definition: Definition) -> Stage:
 
 
 def cache_write(edit: Edit, scope: Any) -> Outcome:
-    schedule, stage = edit.schedule, _with_values(edit.stage)
+    schedule, stage = edit.schedule, with_values(edit.stage)
     check_scope(schedule, scope)
     if stage.is_scatter:
         require_private(schedule, stage)
     old = stage.definition
-    renamed = _copies(old.axes, ".c")
+    renamed = copies(old.axes, ".c")
     axes = tuple(renamed.values())
     cache = new_stage(
         schedule,
@@ -136,7 +129,7 @@ def rfactor(edit: Edit, axis: Any, factor_axis: Any = 0) -> Outcome:
 
     relations = list(filter(on_reduce_axes, stage.relations))
     extents = pass_down(relations, {a: maximum(a.extent, 0) for a in old.reduce_axes})
-    renamed = _copies(old.axes)
+    renamed = copies(old.axes)
     loops = {
         a: Axis(a.name, ZERO, extents[a], reduces=a is not factored)
         for a in stage.leaves
@@ -172,7 +165,7 @@ def rfactor(edit: Edit, axis: Any, factor_axis: Any = 0) -> Outcome:
 
 
 def specialize(edit: Edit, axis: Any, most: Any) -> Outcome:
-    schedule, stage = edit.schedule, _with_values(edit.stage)
+    schedule, stage = edit.schedule, with_values(edit.stage)
     old, chosen = stage.definition, own_axis(stage, axis)
     if chosen not in set(old.axes) or chosen.extent.is_constant:
         symbolic = [axis for axis in old.axes if not axis.extent.is_constant]
@@ -189,7 +182,7 @@ def specialize(edit: Edit, axis: Any, most: Any) -> Outcome:
     }
     versions = []
     for suffix, extent in extents.items():
-        own = _copies(old.axes) | {chosen: Axis(chosen.name, ZERO, maximum(extent, 0))}
+        own = copies(old.axes) | {chosen: Axis(chosen.name, ZERO, maximum(extent, 0))}
         own |= {k: Axis(k.name, k.start, k.extent, reduces=True) for k in old.reduce_axes}
         axes, reduce_axes = (tuple(own[a] for a in part) for part in (old.axes, old.reduce_axes))
         definition = replace(old.map(substituter(own)), axes=axes, reduce_axes=reduce_axes)
@@ -200,106 +193,3 @@ def specialize(edit: Edit, axis: Any, most: Any) -> Outcome:
     for version in versions:
         changed = changed.inserted(version, [stage])
     return changed, tuple(tensor for version in versions for tensor in version.tensors)
-
-
-def subexpressions(definition: Definition) -> list[Expr]:
-    """What `cache_expression` can be given."""
-    found = walk(*definition.values, *definition.init, definition.where)
-    return [expr for expr in found if not isinstance(expr, Index) and expr is not TRUE]
-
-
-def find_subexpression(stage: Stage, given: Any) -> Expr:
-    """The part of a stage's definition that an expression, a number or a function of axes means."""
-    known = subexpressions(_with_values(stage).definition)
-    if callable(given):
-        parameter_names(given, len(stage.definition.axes), stage.id)
-        given = given(*stage.definition.axes)
-    if isinstance(given, Expr):
-        given = substitute(given, dict(stage.aliases.items()))
-    for expr in known:
-        if expr is given or (isinstance(expr, Const) and _is_number(expr, given)):
-            return expr
-    raise RefusalError(
-        f"{given!r} is not part of {stage.id} = {', '.join(map(repr, stage.definition.values))}",
-        f"the same expression over {handle(stage.id)}.op.axis, or one of .op.subexpressions",
-    )
-
-
-def _is_number(expr: Const, given: Any) -> bool:
-    if not isinstance(given, int | float):
-        return False
-    return expr.value == given or ("float" in expr.dtype and const(given, expr.dtype) is expr)
-
-
-def cache_expression(
-    edit: Edit, expression: Expr, scope: Any, axes: Any = None, dtype: Any = None
-) -> Outcome:
-    schedule, stage = edit.schedule, edit.stage
-    check_scope(schedule, scope)
-    old = stage.definition
-    used = [axis for axis in stage.roots if axis in expression.vars]
-    if axes is not None:
-        chosen = [stage.aliases.get(a, a) if isinstance(a, Axis) else a for a in axes]
-    else:
-        chosen = used if old.combiner and used else list(old.axes)
-    if not set(used) <= set(chosen) <= set(stage.roots) or len(set(chosen)) < len(chosen):
-        raise RefusalError(
-            f"{expression} varies with {names(used)}",
-            f"axes= with those, and any others of {names(stage.roots)}, each once",
-        )
-    renamed = _copies(chosen)
-    value = substitute(expression, {a: a.start + renamed[a] for a in chosen})
-    facts = over(renamed.values(), schedule.facts)
-    # The new stage evaluates it everywhere, while the old one may have done so under a condition.
-    free = all(isinstance(var, Size) or var in set(chosen) for var in expression.vars)
-    safe = not any(isinstance(part, Checked) for part in walk(value)) and all(
-        in_range(load, facts.assume(*claims)) for load, claims in guarded_loads(value)
-    )
-    whole = old.combiner is None and any(expression is value for value in old.values)
-    if not free or not (safe or (whole and stage.valid is TRUE)):
-        raise RefusalError(
-            f"{expression} may read out of range where {stage.id} does not evaluate it",
-            "the enclosing if_then_else as the expression, or a compute of its own",
-        )
-    definition = Definition(tuple(renamed.values()), (_stored_as(value, dtype),))
-    cache = new_stage(schedule, f"{stage.id}.expr", definition, scope=scope, scope_line=edit.line)
-    read = Load(cache.tensors[0], tuple(axis - axis.start for axis in chosen))
-    swap = replacer({expression: cast(read, expression.dtype)})
-    new = old.map(swap)
-    if not read.vars.isdisjoint(old.reduce_axes):
-        new = replace(new, init=old.init)
-    known = over(stage.roots, schedule.facts.assume(*implied(stage.valid)))
-    if expression.dtype == "bool" and _unproved(new, known) - _unproved(old, known):
-        raise RefusalError(
-            f"{expression} keeps a read of {stage.id} in range, and as data it would prove nothing",
-            "the enclosing if_then_else as the expression",
-        )
-    changed = schedule.updated(replace(stage, definition=new))
-    return changed.inserted(cache, [stage]), cache.tensors[0]
-
-
-def _stored_as(value: Expr, dtype: Any) -> Expr:
-    if dtype is None or dtype == value.dtype:
-        return value
-    if not (isinstance(dtype, str) and dtype in dtypes.BITS and fits(value, dtype)):
-        raise RefusalError(
-            f"{dtype} is not sure to hold every value of {value}",
-            "an integer type that holds all that its operands' types allow",
-        )
-    while isinstance(value, Apply) and value.op == "cast" and fits(value.args[0], value.dtype):
-        value = value.args[0]
-    return cast(value, dtype)
-
-
-def _unproved(definition: Definition, facts: Facts) -> set[Load]:
-    """The reads that are not known to be in range."""
-    parts = (
-        (definition.terms, facts.assume(*implied(definition.where))),
-        ((definition.where, *definition.init), facts),
-    )
-    return {
-        load
-        for roots, known in parts
-        for load, claims in guarded_loads(*roots)
-        if not in_range(load, known.assume(*claims))
-    }

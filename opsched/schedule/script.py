@@ -9,7 +9,7 @@ from opsched.dsl.index import Axis, Index, Var
 from opsched.dsl.index_map import IndexMap
 from opsched.dsl.node import Expr
 from opsched.dsl.printing import show
-from opsched.schedule.caches import subexpressions
+from opsched.schedule.expressions import subexpressions
 from opsched.schedule.refusal import handle, quoted, variable
 from opsched.schedule.stage import Stage
 from opsched.schedule.state import Schedule, Step

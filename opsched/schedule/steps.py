@@ -5,7 +5,7 @@ from contextlib import contextmanager
 from typing import Any
 
 from opsched.errors import RefusalError
-from opsched.schedule import caches, layouts, loops, placement, requests
+from opsched.schedule import caches, expressions, layouts, loops, placement, requests
 from opsched.schedule.edit import Edit, Outcome
 from opsched.schedule.refusal import refused
 from opsched.schedule.stage import Stage
@@ -39,7 +39,7 @@ _ADDING: tuple[Callable[..., Outcome], ...] = (
     caches.cache_write,
     caches.rfactor,
     caches.specialize,
-    caches.cache_expression,
+    expressions.cache_expression,
     winograd,
 )
 _PRIMITIVES = {primitive.__name__: primitive for primitive in (*_ON_STAGE, *_ADDING)}

@@ -65,8 +65,7 @@ class Filtering:
 
 
 def find_filtering(definition: Definition) -> Filtering | None:
-    combiner = definition.combiner
-    if combiner is None or not combiner.is_sum or combiner.ordered or definition.where is not TRUE:
+    if not definition.is_sum or definition.where is not TRUE:
         return None
     match definition.values[0]:
         case Apply("mul", (Load() as a, Load() as b), dtype="float32" | "float64"):
@@ -118,7 +117,7 @@ def winograd(edit: Edit, tile: Any = 4) -> Outcome:
     builder = _Builder(edit, found, tile)
     value = builder.build()
     old = stage.definition
-    start = () if old.combiner is None or old.init == old.combiner.identity else old.init
+    start = () if old.is_plain_sum else old.init
     whole = Definition(old.axes, (reduce(lambda a, b: a + b, (*start, value)),))
     schedule = builder.schedule.updated(without_reduce_loops(stage, whole))
     return schedule, tuple(builder.made)
@@ -196,7 +195,7 @@ class _Builder:
             lambda t, i, b, *f: _transformed(after, i, lambda a: products(a, b, t, *f)),
         )
         digits = (*found.images, *(place // tile for place in found.places))
-        t = ix.total(d * s for d, s in zip(digits, ix.dense_strides(self.counts), strict=True))
+        t = ix.flat_index(digits, self.counts)
         y, x = (ix.mod(place, tile) for place in found.places)
         return _divided(_transformed(after, x, lambda b: halves(t, y, b, *found.filters)), gain)
 

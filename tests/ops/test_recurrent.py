@@ -146,7 +146,7 @@ def test_a_cell_can_be_the_update_of_a_scan():
     ("change", "error", "message"),
     [
         ({"lengths": (5, 6, 1)}, ShapeError, "a sequence length of out0 is 6"),
-        ({"direction": "up"}, ShapeError, "not one of forward"),
+        ({"direction": "up"}, ShapeError, "must be one of forward"),
         ({"hidden_size": 4}, ShapeError, "R of out0 must have the shape"),
         ({"activations": ["Tanh"]}, ShapeError, "takes 3 activation functions"),
         ({"activations": ["Tanh", "Tanh", "Gelu"]}, UnsupportedError, "Gelu"),

@@ -135,7 +135,7 @@ def ints(*shape):
         (lambda: ops.scatter_elements(floats(3), ints(2), floats(3)), "must have the shape"),
         (lambda: ops.scatter_elements(floats(3), ints(2), ints(2)), "need the type of"),
         (lambda: ops.scatter_elements(floats(3, 2), ints(1, 3), floats(1, 3)), "must fit in"),
-        (lambda: ops.scatter_elements(floats(3), ints(2), floats(2), 0, "sum"), "not one of"),
+        (lambda: ops.scatter_elements(floats(3), ints(2), floats(2), 0, "sum"), "must be one of"),
         (lambda: ops.scatter_nd(floats(3), ints(4, 2), floats(4)), "at most the rank"),
         (lambda: ops.scatter_nd(floats(3, 2), ints(4, 1), floats(4)), "must have 2 dimensions"),
         (lambda: ops.tensor_scatter(floats(3, 2), floats(3, 2)), "which is the batch"),

@@ -8,14 +8,14 @@ from opsched.dsl import dtypes
 from opsched.dsl.expr import Const
 from opsched.dsl.node import Expr
 from opsched.dsl.tensor import Tensor
-from opsched.errors import ShapeError, UnsupportedError
+from opsched.errors import UnsupportedError
 from opsched.frontend.elements import dtype_of
 from opsched.frontend.node import Node
 from opsched.frontend.registry import handler
 from opsched.ops import activations, arithmetic
 from opsched.ops.broadcast import elementwise
 from opsched.ops.creation import full
-from opsched.ops.operands import stretched_to, widened
+from opsched.ops.operands import one_of, stretched_to, widened
 
 _PLAIN: dict[str, Callable[..., Tensor]] = {
     "Abs": arithmetic.abs,
@@ -121,9 +121,7 @@ def mod(node: Node) -> Tensor:
 
 @handler("BitShift")
 def bit_shift(node: Node) -> Tensor:
-    direction = node.attribute("direction")
-    if direction not in ("LEFT", "RIGHT"):
-        raise ShapeError(f"the direction is LEFT or RIGHT, not {direction!r}")
+    direction = one_of(node.attribute("direction"), ("LEFT", "RIGHT"), "the direction")
     operator = arithmetic.left_shift if direction == "LEFT" else arithmetic.right_shift
     return operator(node.operand(0), node.operand(1), node.name)
 

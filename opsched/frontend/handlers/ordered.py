@@ -5,6 +5,7 @@ from opsched.dsl.tensor import Tensor
 from opsched.errors import ShapeError
 from opsched.frontend.node import Node
 from opsched.frontend.registry import Results, handler
+from opsched.ops.operands import one_of
 
 
 @handler("Scatter", "ScatterElements")
@@ -24,8 +25,7 @@ def scatter_nd(node: Node) -> Tensor:
 @handler("TensorScatter")
 def tensor_scatter(node: Node) -> Tensor:
     axis, mode = node.attribute("axis", -2), node.attribute("mode", "linear")
-    if mode not in ("linear", "circular"):
-        raise ShapeError(f"the mode is {mode!r}, not linear or circular")
+    one_of(mode, ("linear", "circular"), "the mode")
     return ops.tensor_scatter(
         node.input(0), node.input(1), node.optional(2), axis, mode == "circular", node.name
     )

@@ -26,9 +26,6 @@ except ImportError:
 MOST_ELEMENTS = 2**31 - 1
 """Of a tensor: TFLite's kernels count them in an int32."""
 _MOST_DIMENSIONS = 32
-_DTYPES = {"bool", "bfloat16", "float16", "float32", "float64"} | {
-    f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64)
-}
 
 
 @dataclass(frozen=True, slots=True)
@@ -180,7 +177,7 @@ class LiteFile:
         if min(shape, default=0) < 0 or math.prod(max(n, 1) for n in shape) > MOST_ELEMENTS:
             raise ShapeError(f"{who} has the impossible shape {tuple(shape)}")
         dtype = _names("TensorType").get(tensor.Type(), f"number {tensor.Type()}").lower()
-        lacking = "" if dtype in _DTYPES else f"the type {dtype} is not supported"
+        lacking = "" if dtype in dtypes.BITS else f"the type {dtype} is not supported"
         if tensor.Sparsity() is not None:
             lacking = "sparse tensors are not supported"
         if tensor.IsVariable():

@@ -11,7 +11,7 @@ from onnx import TensorProto, helper
 from opsched.dsl.define import placeholder
 from opsched.dsl.facts import Facts
 from opsched.dsl.index import Index
-from opsched.dsl.tensor import Compute, Operation, Tensor
+from opsched.dsl.tensor import Operation, Tensor, operations_of
 from opsched.errors import ShapeError, UnsupportedError
 from opsched.frontend.dimensions import Shapes, input_shapes
 from opsched.frontend.files import weight
@@ -19,10 +19,9 @@ from opsched.frontend.importer import Imported, listed, output_named
 from opsched.frontend.known import Known
 from opsched.frontend.lite.file import MOST_ELEMENTS, Call, LiteFile
 from opsched.frontend.lite.operator import HANDLERS, Operator
-from opsched.frontend.naming import made_since, rename
+from opsched.frontend.naming import adopt, rename
 from opsched.frontend.refinement import Refinement
 from opsched.frontend.walk import Value
-from opsched.ops.agreement import gaps_in
 
 for _family in ("activations", "arithmetic", "layers", "resizing", "shapes"):
     import_module(f"opsched.frontend.lite.{_family}")
@@ -122,14 +121,11 @@ class _Walk:
         results = [made] if isinstance(made, Tensor) else list(made)
         if (types := [x.dtype for x in results]) != [entry.dtype for entry in wanted]:
             raise ShapeError(f"it gives {types}, and the file says {[e.dtype for e in wanted]}")
-        for op in made_since(start, results):
-            if isinstance(op, Compute):
-                self.gaps += gaps_in(op.definition)
-            for tensor in op.outputs:
-                if math.prod(max(dim.low, 1) for dim in tensor.dims) > MOST_ELEMENTS:
-                    raise ShapeError(f"{tensor!r} has more than {MOST_ELEMENTS} elements")
-                while tensor.name in self.reserved:
-                    rename(tensor, f"{tensor.name}_")
+        fresh = operations_of(results, since=start)
+        for tensor in (tensor for op in fresh for tensor in op.outputs):
+            if math.prod(max(dim.low, 1) for dim in tensor.dims) > MOST_ELEMENTS:
+                raise ShapeError(f"{tensor!r} has more than {MOST_ELEMENTS} elements")
+        self.gaps += adopt(fresh, self.reserved)
         for n, name in enumerate(outputs):
             if results[n].op.serial > start:
                 results[n] = self.known.folded(results[n])

@@ -5,15 +5,14 @@ from contextlib import suppress
 from typing import Any
 
 import onnx
-from onnx import defs, helper, numpy_helper, shape_inference
+from onnx import defs, numpy_helper, shape_inference
 
-from opsched.dsl import dtypes
 from opsched.dsl.define import placeholder
 from opsched.dsl.index import Index
 from opsched.dsl.tensor import Constant, Tensor
 from opsched.errors import Error
 from opsched.frontend.dimensions import formula_of
-from opsched.frontend.elements import dtype_of
+from opsched.frontend.elements import dtype_of, type_of
 from opsched.frontend.files import ModelFile
 from opsched.frontend.importer import walk_model
 from opsched.frontend.known import SMALL
@@ -39,13 +38,6 @@ def reads_of(node: onnx.NodeProto) -> list[str]:
         used = [name for inner in graph.node for name in reads_of(inner)]
         names += (name for name in (*used, *(x.name for x in graph.output)) if name not in own)
     return list(dict.fromkeys(filter(None, names)))
-
-
-def described(name: str, tensor: Tensor) -> onnx.ValueInfoProto:
-    """A symbolic dimension is called by its formula."""
-    code = helper.np_dtype_to_tensor_dtype(dtypes.to_numpy(tensor.dtype))
-    dims = [int(dim) if dim.is_constant else str(dim) for dim in tensor.dims]
-    return helper.make_tensor_value_info(name, code, dims)
 
 
 def _schema(node: onnx.NodeProto, opsets: Mapping[str, int]) -> defs.OpSchema | None:
@@ -94,7 +86,7 @@ class _Surveyor(Walk):
         for name in reads_of(node):
             if not isinstance(value := scope.values.get(name), Tensor):
                 return {}
-            types[name] = described(name, value).type
+            types[name] = type_of(value)
             self._sizes.update((str(dim), dim) for dim in value.dims)
             if isinstance(value.op, Constant) and value.op.array.size <= SMALL:
                 data[name] = numpy_helper.from_array(value.op.array)

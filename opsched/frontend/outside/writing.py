@@ -9,10 +9,11 @@ from onnx import helper, inliner, numpy_helper
 from opsched.dsl.reference import evaluate
 from opsched.dsl.tensor import Tensor
 from opsched.errors import ShapeError
+from opsched.frontend.elements import type_of
 from opsched.frontend.files import ModelFile
 from opsched.frontend.importer import arguments_of
 from opsched.frontend.outside.parts import Part
-from opsched.frontend.outside.survey import Survey, described, subgraphs_of
+from opsched.frontend.outside.survey import Survey, subgraphs_of
 
 DOMAIN = "opsched.outside."
 """Followed by a compiler's name, the domain of the functions that stand for its parts."""
@@ -47,7 +48,7 @@ class Writer:
         survey, nodes = self._survey, self._nodes(part.nodes)
         inner = {x: survey.tensor(x) for node in nodes for x in node.output if x not in outputs}
         given, wanted, known = (
-            [described(name, tensor) for name, tensor in side.items() if tensor is not None]
+            [helper.make_value_info(name, type_of(x)) for name, x in side.items() if x is not None]
             for side in (inputs, outputs, inner)
         )
         return helper.make_model(
