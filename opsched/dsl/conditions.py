@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterator
 
 from opsched.dsl.arithmetic import FALSE, TRUE
 from opsched.dsl.expr import Apply, Checked, Load, Node, Select
+from opsched.dsl.facts import strongest
 from opsched.dsl.index import Index
 from opsched.dsl.node import Expr
 
@@ -82,4 +83,6 @@ def guarded_loads(
             if wanted(expr):
                 yield expr, claims
         elif isinstance(expr, Node):
-            pending += [(c, (*claims, *more)) for c, more in reversed(children_with_claims(expr))]
+            pending += [
+                (c, strongest(claims, more)) for c, more in reversed(children_with_claims(expr))
+            ]

@@ -7,7 +7,7 @@ known fact, until a constant is left.
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from functools import lru_cache
 
 from opsched.dsl.index import (
@@ -25,6 +25,7 @@ from opsched.dsl.index import (
     floordiv,
     polynomial,
 )
+from opsched.dsl.node import Expr
 
 _STEPS = 600
 """Eliminations allowed for one question; past them the answer is "unknown"."""
@@ -62,14 +63,39 @@ def _consequences(claim: Index) -> Iterator[Index]:
                     )
 
 
+def strongest(known: tuple[Index, ...], new: Sequence[Index]) -> tuple[Index, ...]:
+    """Both lists of claims, with only the least of those that differ by a constant.
+
+    So a chain of choices on one index has as few claims at its end as at its start.
+    """
+    if not new:
+        return known
+    kept, merged = {claim.terms: claim for claim in known}, False
+    for claim in new:
+        if (old := kept.get(claim.terms)) is None or claim.offset < old.offset:
+            kept.pop(claim.terms, None)
+            kept[claim.terms], merged = claim, True
+    return tuple(kept.values()) if merged else known
+
+
 class Facts:
     """Indices known to be non-negative at some place in a program."""
 
-    __slots__ = ("_about", "_extended", "_inside", "_known", "_steps", "claims", "simplified")
+    __slots__ = (
+        "_about",
+        "_extended",
+        "_inside",
+        "_known",
+        "_steps",
+        "claims",
+        "safe",
+        "simplified",
+    )
 
     def __init__(self, claims: Iterable[Index] = ()) -> None:
         self.claims = tuple(claims)
         self.simplified: dict[Index, Index] = {}
+        self.safe: dict[Expr, bool] = {}
         self._about: dict[Atom, list[Index]] = {}
         self._known: dict[Index, tuple[Bound, bool]] = {}
         self._extended: dict[tuple[Index, ...], Facts] = {}
@@ -90,8 +116,8 @@ class Facts:
                 if claim.low < 0 or not claim.plain
                 for c in _consequences(claim)
             ]
-            merged = dict.fromkeys((*self.claims, *new)) if new else self.claims
-            self._extended[claims] = self if len(merged) == len(self.claims) else Facts(merged)
+            merged = strongest(self.claims, new)
+            self._extended[claims] = self if merged is self.claims else Facts(merged)
         return self._extended[claims]
 
     def within(self, var: Var, start: Index, stop: Index) -> Facts:

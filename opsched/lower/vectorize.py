@@ -17,7 +17,7 @@ from opsched.lower import ir
 from opsched.lower.crossings import crossing
 from opsched.lower.ir import Allocate, Body, For, If, Kernel, Produce, Stmt, Store
 from opsched.lower.tidy import substitute_body, tidy_body
-from opsched.schedule.domains import in_range
+from opsched.schedule.domains import in_range, needs_no_guard
 
 _MOST_IN_A_ROW = 8
 """A loop of more vectors than this stays a loop."""
@@ -236,6 +236,8 @@ def _outcomes(choices: list[Select]) -> list[list[tuple[Select, bool]]]:
 def can_blend(select: Select, facts: Facts) -> bool:
     """Whether both arms may be evaluated in every lane."""
     arms = select.then, select.otherwise
+    if all(needs_no_guard(arm, facts) for arm in arms):  # asked once for a whole chain of choices
+        return True
     if any(isinstance(part, Checked) for part in walk(*arms)):
         return False
     if not any(map(compares_indices, walk(select.condition))):
