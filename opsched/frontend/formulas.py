@@ -1,5 +1,6 @@
 """Arithmetic on the values of a shape subgraph, as exact formulas of sizes."""
 
+import math
 from collections.abc import Callable, Sequence
 from fractions import Fraction
 
@@ -55,6 +56,12 @@ def as_formula(value: Expr) -> Index | None:
             if isinstance(value, Apply | Select):
                 value = rebuilt(value, [c if p is None else _like(p, c) for c, p in pairs])
     return _rounded("trunc", value) if "float" in value.dtype else _plain(value)
+
+
+def is_whole(value: Expr) -> bool:
+    """Whether a float is known to hold an integer."""
+    ratio = _ratio(value)
+    return ratio is not None and ix.mod(*ratio) is ZERO
 
 
 def _like(formula: Index, original: Expr) -> Expr:
@@ -118,6 +125,8 @@ def _ratio(value: Expr) -> tuple[Index, int] | None:
             return _ratio(inner) if (whole := _plain(inner)) is None else (whole, 1)
         case Apply("floor" | "ceil" | "trunc" as op, (inner,)):
             return None if (whole := _rounded(op, inner)) is None else (whole, 1)
+        case Apply("div", (left, Const(number))) if abs(math.frexp(number)[0]) == 0.5:
+            return _ratio(left * (1 / number))  # a power of two
         case Apply("add" | "sub" | "mul" as op, (left, right)):
             a, b = _ratio(left), _ratio(right)
             if a is not None and b is not None and a[1] * b[1] <= _FINEST:

@@ -6,7 +6,7 @@ from typing import Any, Protocol
 
 from opsched import dsl
 from opsched.dsl import dtypes
-from opsched.dsl.arithmetic import as_value, binary, operand
+from opsched.dsl.arithmetic import as_value, binary, common_type, operand, typed
 from opsched.dsl.define import tensors_from
 from opsched.dsl.expr import Const
 from opsched.dsl.node import Expr
@@ -46,7 +46,8 @@ def _sign(x: Expr) -> Expr:
 
 
 def _power(base: Any, exponent: Any) -> Expr:
-    x, y = as_value(base), operand(exponent)
+    given, y = operand(base), operand(exponent)
+    x = as_value(given) if isinstance(given, Expr) else typed(given, common_type(given, y))
     number = y.value if isinstance(y, Const) else y
     if not isinstance(number, Expr) and number in (1, 2, 3, 4):
         return dsl.cast(reduce(dsl.multiply, [widened(x)] * int(number)), x.dtype)

@@ -203,3 +203,16 @@ def test_no_size_is_bounded_when_other_sizes_would_do_too():
     assert_matches_peer(model, [(1, 3), (1, 3)], [(4, 3), (1, 3)])
     model = shaped("float[n] x, float[m] z", "t = Slice(x, zero, two)  y = Add(t, z)")
     assert_matches_peer(model, [(1,), (1,)], [(5,), (2,)])
+
+
+@pytest.mark.parametrize(
+    "ends",
+    ["half, f, whole", "naught, f, half", "naught, h, whole", "half, q, whole", "f, h, back"],
+)
+def test_a_range_of_floats_keeps_the_fractions_of_its_ends(ends):
+    model = parsed(f"""(float[n] x) => (float[?] y)
+        <float naught = {{0}}, float half = {{0.5}}, float whole = {{1}}, float two = {{2}},
+        float back = {{-0.75}}> {{
+        s = Size(x)  f = Cast<to = 1>(s)  h = Mul(f, half)  q = Div(f, two)  y = Range({ends})
+    }}""")
+    assert_matches_peer(model, [(0,)], [(1,)], [(4,)], [(7,)], compiled=ends == "half, f, whole")

@@ -46,5 +46,5 @@ def test_prelu_takes_a_slope_for_each_channel_or_one_that_broadcasts():
 
 
 def test_an_unknown_approximation_is_refused():
-    with pytest.raises(ShapeError, match="not 'fast'"):
+    with pytest.raises(ShapeError, match="is 'fast'"):
         ops.gelu(dsl.placeholder((2,)), "fast")

@@ -94,3 +94,9 @@ def test_a_symbolic_dimension_must_equal_the_fixed_one_that_it_meets(length):
     assert total.shape == (4,)
     with pytest.raises(ShapeError, match="dimensions n and 4"):
         dsl.evaluate(total, {"A": numbers(length), "B": numbers(4)})
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64", "int64"])
+def test_a_power_of_a_python_number_has_the_type_of_its_exponents(dtype):
+    x = np.array([0.5, 3, 37.25]).astype(dtype)
+    agrees(lambda a: ops.power(3, a), [x], 3**x)

@@ -69,3 +69,8 @@ def test_bad_axes_are_refused():
         ops.max(x, [1, -1])
     with pytest.raises(ShapeError, match="no element"):
         ops.argmax(x, 1)
+
+
+def test_the_last_position_in_an_unsigned_type():
+    last = lambda a: ops.argmax(a, select_last_index=True, dtype="uint32")
+    agrees(last, [np.float64([5, 1, 5, 2])], np.uint32(2))

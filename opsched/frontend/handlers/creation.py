@@ -9,6 +9,8 @@ from opsched.dsl.tensor import Tensor
 from opsched.errors import ShapeError, UnsupportedError
 from opsched.frontend.elements import dtype_of
 from opsched.frontend.files import weight
+from opsched.frontend.formulas import as_formula, is_whole
+from opsched.frontend.known import UnknownValueError
 from opsched.frontend.node import Node
 from opsched.frontend.registry import handler
 from opsched.ops import creation
@@ -48,8 +50,25 @@ def arange(node: Node) -> Tensor:
     if dtypes.is_float(dtype) and not any(node.scalar(n).vars for n in range(3)):
         start, stop, step = (float(node.array(n).item()) for n in range(3))
         return creation.arange(start, stop, step, dtype, node.name)
+    if dtypes.is_float(dtype) and not all(is_whole(node.scalar(n)) for n in range(3)):
+        return _fractional_range(node)
     (first,), (last,), (stride,) = (node.sizes(n) for n in range(3))
     return creation.arange(first, last, stride, dtype, node.name)
+
+
+def _fractional_range(node: Node) -> Tensor:
+    start, stop, step = (node.scalar(n) for n in range(3))
+    zero, one = dsl.const(0, start.dtype), dsl.const(1, start.dtype)
+    if step is zero:
+        raise ShapeError("its step is 0")
+    span = stop if start is zero else stop - start
+    count = as_formula(dsl.ceil(span if step is one else span / step))
+    if count is None:
+        raise UnknownValueError(
+            "its length is no integer formula of sizes; try shapes= to fix the dimension"
+        )
+    result: Tensor = dsl.compute([ix.maximum(count, 0)], lambda i: start + i * step, node.name)
+    return result
 
 
 @handler("EyeLike")
