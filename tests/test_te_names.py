@@ -1,5 +1,6 @@
 """What a user of TVM's tensor expressions types first either works or says what to write."""
 
+import math
 import re
 
 import numpy as np
@@ -40,6 +41,15 @@ def built():
         (lambda: built().time_evaluator, AttributeError, "exe.time"),
         (lambda: built()(ONES, ONES), opsched.Error, "out="),
         (lambda: A + A, opsched.Error, "ops.add"),
+        (lambda: ops.add(A, ONES), opsched.Error, "dsl.constant"),
+        (lambda: A[1:3], opsched.Error, "ops.strided_slice"),
+        (lambda: A.axis, AttributeError, "tensor.op.axis"),
+        (lambda: B.op.tag, AttributeError, "no rule reads tags"),
+        (lambda: math.exp(A[I, J]), opsched.Error, "dsl's functions"),
+        (lambda: ops.nn.conv2d_nhwc, AttributeError, "ops.transpose"),
+        (lambda: ops.take(A, 0, mode="clip"), opsched.Error, "ops.clip"),
+        (lambda: ops.topk(A, 2, ret_type="values"), opsched.Error, "one of the two"),
+        (lambda: dsl.extern(8, [A], print, in_buffers=[]), opsched.Error, "dense"),
     ],
 )
 def test_the_error_says_what_to_write(typed, kind, pointer):
@@ -48,7 +58,7 @@ def test_the_error_says_what_to_write(typed, kind, pointer):
 
 
 def test_other_missing_names_get_no_pointer():
-    for owner in (opsched, dsl, ops, schedule(), schedule()[C], built()):
+    for owner in (opsched, dsl, ops, ops.nn, schedule(), schedule()[C], built()):
         with pytest.raises(AttributeError, match="'nothing'$"):
             _ = owner.nothing
 
@@ -66,3 +76,16 @@ def test_primitives_take_te_keywords():
         theirs[C].split(parent=I, factor=0)
     with pytest.raises(TypeError, match="multiple values"):
         theirs[C].unroll(var=I, axis=I)
+
+
+@pytest.mark.parametrize(
+    "typed",
+    [
+        lambda: dsl.compute(A.shape, lambda i, j: dsl.sum(A[i, j], axis=j)),
+        lambda: dsl.compute(A.shape, lambda i, j: dsl.max(A[i, j], axis=1)),
+        lambda: ops.topk(A, 2, -1, "both"),
+    ],
+)
+def test_an_argument_is_not_taken_for_another(typed):
+    with pytest.raises(opsched.ShapeError, match="made by dsl.reduce_axis|True or False"):
+        typed()

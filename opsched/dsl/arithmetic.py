@@ -87,7 +87,10 @@ def operand(value: Any) -> Expr | int | float:
         return from_sympy(value)
     if isinstance(value, Operand):
         raise ShapeError(value.not_a_value())
-    raise ShapeError(f"{value!r} is not a scalar expression")
+    if isinstance(value, np.ndarray):
+        raise ShapeError("an array is not a scalar expression\n  try: dsl.constant(array)")
+    fix = "\n  try: an index for each dimension, or ops.strided_slice" * isinstance(value, slice)
+    raise ShapeError(f"{value!r} is not a scalar expression{fix}")
 
 
 def as_value(value: Any) -> Expr:

@@ -26,6 +26,7 @@ from opsched.dsl.tensor import (
     Tensor,
 )
 from opsched.errors import ShapeError
+from opsched.te_names import without_keywords
 
 MAX_ELEMENTS = 1 << 56
 """No dimension and no tensor is larger, which keeps every byte offset within 64 bits."""
@@ -177,6 +178,7 @@ def tensors_from(given: Any, role: str) -> tuple[Tensor, ...]:
     return listed
 
 
+@without_keywords
 def extern(
     shape: Any,
     inputs: Sequence[Tensor],
@@ -186,6 +188,7 @@ def extern(
     *,
     sizes: Sequence[Any] = (),
     tag: str = "",
+    attrs: Any = None,
 ) -> Any:
     """A tensor, or one for each of a list of shapes, that a function of yours fills.
 

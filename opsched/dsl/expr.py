@@ -14,7 +14,7 @@ from opsched.dsl import dtypes
 from opsched.dsl.index import Index, Size, Var
 from opsched.dsl.node import MAX_DEPTH, Expr, defining, intern
 from opsched.dsl.semantics import Values
-from opsched.errors import UnsupportedError
+from opsched.errors import ShapeError, UnsupportedError
 
 
 class Array:
@@ -44,6 +44,13 @@ class Node(Expr, metaclass=_Interned):
         """It holds no node and no array. If it did, each run of Python's collector could free only
         the last stage of a graph."""
         return cls, *[id(field) if isinstance(field, Node) else field for field in fields]
+
+    def __index__(self) -> int:
+        """Python's `int`, `float`, `math.exp` and indexing of lists all end up here."""
+        raise ShapeError(
+            f"{self} is an expression, and Python needs a number here\n"
+            "  try: astype for int and float, dsl's functions for math's, dsl.constant for a list"
+        )
 
     def _link(self, dtype: str, children: tuple[Expr, ...]) -> None:
         self.dtype, self.children = dtype, children

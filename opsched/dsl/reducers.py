@@ -66,14 +66,19 @@ class Reducer:
     ordered: bool = False
 
     def __call__(
-        self, expr: Any, axis: Any = None, *others: Any, where: Any = None, init: Any = None
+        self, expr: Any, *others: Any, axis: Any = None, where: Any = None, init: Any = None
     ) -> Any:
+        if others and axis is None:
+            axis, *rest = others
+            are_values = not _is_reduce_axis(axis) and not isinstance(axis, tuple | list | None)
+            if are_values and where is None and init is None:
+                return reduce(self.fcombine, others, expr)
+            if rest:  # TE's order of arguments
+                where, init = (*rest, init)[:2]
+        elif others:
+            raise ShapeError(f"{self.name} takes several values or axis=, not both")
         if not _is_reduce_axis(axis) and not isinstance(axis, tuple | list):
-            if axis is None or where is not None or init is not None:
-                raise ShapeError(f"{self.name} needs axis= made by dsl.reduce_axis, not {axis!r}")
-            return reduce(self.fcombine, (axis, *others), expr)
-        if others:  # TE's order of arguments
-            where, init = (*others, init)[:2]
+            raise ShapeError(f"{self.name} needs axis= made by dsl.reduce_axis, not {axis!r}")
         axes = _listed(axis)
         if not all(map(_is_reduce_axis, axes)) or len(set(axes)) < len(axes):
             raise ShapeError(f"{self.name} needs distinct axes from dsl.reduce_axis, not {axis!r}")

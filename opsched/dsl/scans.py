@@ -11,12 +11,18 @@ from opsched.errors import ShapeError, UnsupportedError
 
 
 def scan(
-    init: Any, update: Any, state_placeholder: Any, inputs: Any = None, name: str = "scan"
+    init: Any,
+    update: Any,
+    state_placeholder: Any,
+    inputs: Any = None,
+    name: str = "scan",
+    tag: str = "",
+    attrs: Any = None,
 ) -> Any:
     """The tensor that starts with the rows of `init` and goes on with those of `update`.
 
     `update` reads the result's earlier rows through `state_placeholder`. Each of the three may be a
-    list, for several states. `inputs` is TE's, and unused.
+    list, for several states. `inputs`, `tag` and `attrs` are TE's, and unused.
     """
     firsts = tensors_from(init, f"the init of {name}")
     updates = tensors_from(update, f"the update of {name}")

@@ -17,12 +17,15 @@ from opsched.dsl.printing import show
 from opsched.dsl.rewrite import replacer
 from opsched.dsl.semantics import Values
 from opsched.errors import ShapeError
+from opsched.te_names import absent
 
 _serials = itertools.count()
 
 
 class Tensor(Array, Operand):
     """One result of an operation. Index it, or call it, to read an element."""
+
+    axis, same_as = absent("a tensor", "axis"), absent("a tensor", "same_as")
 
     def __init__(
         self, op: Operation, value_index: int, name: str, dims: tuple[Index, ...], dtype: str
@@ -44,7 +47,11 @@ class Tensor(Array, Operand):
 
     def __getitem__(self, key: Any) -> Any:
         given = tuple(key) if isinstance(key, tuple | list) else (key,)
-        return _Partial(self, given) if len(given) < self.ndim else self(*given)
+        if len(given) >= self.ndim:
+            return self(*given)
+        for position in given:
+            operand(position)  # refuses a slice now
+        return _Partial(self, given)
 
     def __call__(self, *given: Any) -> Expr:
         if len(given) != self.ndim:
@@ -91,6 +98,8 @@ class _Partial(Operand):
 
 class Operation:
     """What defines tensors. `serial` grows in order of definition, so inputs have lower ones."""
+
+    tag, attrs, same_as = (absent("an operation", name) for name in ("tag", "attrs", "same_as"))
 
     def __init__(self, name: str, results: Sequence[tuple[tuple[Index, ...], str]]) -> None:
         if not isinstance(name, str) or not name:

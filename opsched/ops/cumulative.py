@@ -86,7 +86,7 @@ def accumulate(
     def total(at: Position) -> Expr:
         (i,) = lines.along(at)
         count = length - i if reverse else i + 1
-        found: Expr = totals(count - int(exclusive), *lines.of(at))
+        found: Expr = totals(count - 1 if exclusive else count, *lines.of(at))
         return found.astype(stored)
 
     return lines.per_element(total)

@@ -13,6 +13,7 @@ from opsched.errors import ShapeError
 from opsched.ops.agreement import Agreement, axis_of
 from opsched.ops.operands import require_integers
 from opsched.ops.shapes import reshape
+from opsched.te_names import without_keywords
 
 
 def _check(data: Tensor, indices: Tensor, name: str) -> None:
@@ -28,6 +29,7 @@ def from_start(position: Expr, dim: Index) -> Expr:
     return dsl.if_then_else((wide < 0) & (wide >= -extent), wide + extent, wide)
 
 
+@without_keywords
 def take(a: Tensor, indices: Any, axis: int | None = None, name: str = "take") -> Tensor:
     """NumPy's `take`: `axis` gives way to the dimensions of `indices`, a tensor or an integer."""
     tensors_from([a], f"what {name} takes from")

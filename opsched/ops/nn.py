@@ -1,5 +1,8 @@
 """The operators that topi keeps in `topi.nn`, so that its code ports."""
 
+from typing import TYPE_CHECKING
+
+from opsched import te_names
 from opsched.ops.activations import leaky_relu, prelu, relu, softplus
 from opsched.ops.losses import nll_loss
 from opsched.ops.normalization import layer_norm, lrn, rms_norm
@@ -64,3 +67,8 @@ __all__ = [
     "softplus",
     "space_to_depth",
 ]
+
+if not TYPE_CHECKING:  # a type checker would take every name for an attribute
+
+    def __getattr__(name: str) -> object:
+        raise te_names.missing_from(__name__, name)

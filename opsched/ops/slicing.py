@@ -16,6 +16,7 @@ from opsched.dsl.tensor import Tensor
 from opsched.errors import ShapeError
 from opsched.ops.agreement import Agreement, axes_of, axis_of
 from opsched.ops.shapes import expand_dims
+from opsched.te_names import without_keywords
 
 Run = tuple[Index, Index, int]
 """The first position along a dimension, the number of positions, and the step between them."""
@@ -57,6 +58,7 @@ def window(a: Tensor, runs: Mapping[int, Run], name: str, needs: Agreement | Non
     return result
 
 
+@without_keywords
 def strided_slice(
     a: Tensor,
     begin: Sequence[Any],

@@ -18,6 +18,7 @@ from opsched.dsl.tensor import Tensor
 from opsched.errors import ShapeError
 from opsched.ops.cumulative import cumsum
 from opsched.ops.lines import Lines
+from opsched.te_names import without_keywords
 
 _MOST_SELECTED = 128
 """Up to this k, a sweep for each result costs less than the passes of a radix sort."""
@@ -29,6 +30,7 @@ _Element = Callable[..., Expr]
 """A function of the indices of a line, and then of a place or a rank in it."""
 
 
+@without_keywords
 def topk(
     data: Tensor, k: Any = 1, axis: int = -1, is_ascend: bool = False, name: str = "topk"
 ) -> tuple[Tensor, Tensor]:
@@ -54,6 +56,8 @@ def argsort(data: Tensor, axis: int = -1, is_ascend: bool = True, name: str = "a
 
 def _first(data: Tensor, lines: Lines, k: Index, is_ascend: bool, name: str) -> Tensor:
     """The indices of the first k elements of each sorted line."""
+    if isinstance(is_ascend, str):  # topi has its ret_type in that place
+        raise ShapeError(f"the is_ascend of {lines.name} is True or False, not {is_ascend!r}")
     spare = lines.length - k
     if spare.high < 0:
         raise ShapeError(f"{lines.name} takes {k} elements along axis {lines.axis} of {data!r}")
