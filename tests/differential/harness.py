@@ -34,7 +34,7 @@ _TARGETS = (
 _THRESHOLDS = {
     "auto.rules.PARALLEL_WORK": 8,
     "auto.tiles.PARALLEL_WORK": 8,
-    "auto.filtering._BYTES_A_CYCLE": 1000,
+    "auto.filtering.BYTES_A_CYCLE": 1000,
     "auto.filtering._BLOCKS": 1,
     "auto.filtering._TRANSFORM_CYCLES": 0,
     "auto.loops._LONG_ROW": 24,
