@@ -3,7 +3,8 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-from opsched.dsl.expr import Apply, Load, loads_in
+from opsched.auto.devices.machine import is_copy
+from opsched.dsl.expr import Apply, loads_in
 from opsched.dsl.node import Expr
 from opsched.dsl.tensor import Combiner
 from opsched.lower.unify import Binding, unify
@@ -11,6 +12,7 @@ from opsched.quant.rescaling import Rescaler, Shifts
 from opsched.quant.scalers import Scaler, Scalers, adders_of, scalers_of
 from opsched.vdevice.device import VDevice
 from opsched.vdevice.instruction import DRAM, Instruction
+from opsched.vdevice.routes import routes_of
 
 _VECTOR_OPERATIONS = ("add", "mul", "shl", "shr", "max", "min")
 
@@ -56,7 +58,7 @@ def arithmetic_of(device: VDevice) -> Arithmetic:
         frozenset(op for op in _VECTOR_OPERATIONS if any(_computes(v, op) for v in values)),
         tuple(scaler for item in plain for scaler in scalers_of(item, "int32", "int8")),
         tuple(scaler for item in plain for scaler in scalers_of(item, "int8", "int32")),
-        _leaves(plain, {name for item in products for name in item.results[0].memories}),
+        _leaves(device, plain, {name for item in products for name in item.results[0].memories}),
         tuple(adder for item in plain for adder in adders_of(item)),
     )
 
@@ -87,14 +89,12 @@ def _computes(value: Expr, op: str) -> bool:
     return any(True for _ in unify(value, Apply(op, loads, "int32"), Binding()))
 
 
-def _leaves(instructions: list[Instruction], memories: set[str]) -> bool:
+def _leaves(device: VDevice, instructions: list[Instruction], memories: set[str]) -> bool:
     """Whether copies lead from these memories to the host's."""
     routes = {
-        (source, target)
-        for item in instructions
-        if isinstance(item.definition.values[0], Load) and item.definition.combiner is None
-        for source, target, *_ in item.routes
-        or [(a, b) for a in item.sources[0].memories for b in item.results[0].memories]
+        (route.sources[0], route.results[0])
+        for item in filter(is_copy, instructions)
+        for route in routes_of(device, item)
     }
     while more := {target for source, target in routes if source in memories} - memories:
         memories = memories | more

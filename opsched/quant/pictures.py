@@ -56,6 +56,8 @@ class Pictures:
                 f"{self.path} is read as pictures, which need one input with 1 or 3 channels, "
                 f"not {', '.join(map(repr, inputs.values()))}"
             )
+        if tensor.dtype in ("int8", "bool"):
+            raise ShapeError(f"{tensor!r} cannot hold pixels up to 255\n  try: arrays as samples")
         size = self.size or (tensor.shape[-2:] if first else tensor.shape[-3:-1])
         if len(size) != 2 or not all(isinstance(side, int) and side > 0 for side in size):
             raise ShapeError(f"pictures for {tensor!r} need a size=(height, width), not {size}")

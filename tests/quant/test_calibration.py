@@ -90,6 +90,8 @@ def test_pictures_are_resized_cropped_and_normalized(tmp_path):
         np.testing.assert_allclose(sample["x"], expected.transpose(order)[None], atol=1e-6)
     (sample,) = each_sample(tmp_path, {"x": dsl.placeholder((1, 4, 8, 3), "uint8")})
     np.testing.assert_array_equal(sample["x"][0], pixels)
+    with pytest.raises(opsched.ShapeError, match="cannot hold pixels"):
+        list(each_sample(tmp_path, {"x": dsl.placeholder((1, 4, 8, 3), "int8")}))
 
 
 def test_bad_samples(tmp_path):
