@@ -18,6 +18,9 @@ from opsched.sim.steps import Step
 _SHORTEST = 12
 """Fewer words are decoded as quickly as they are looked up."""
 
+WORTH_SEARCHING = 400
+"""Words between two fences. With fewer, looking for bursts costs more than they would save."""
+
 
 @dataclass(frozen=True, slots=True)
 class Burst:
@@ -66,8 +69,6 @@ class Bursts:
         yield entries[done:]
 
     def _runs(self, entries: Entries) -> list[list[int]]:
-        if len(entries) < 4 * _SHORTEST:  # a stream may have a fence every few words
-            return []
         functs = np.frombuffer(entries.data, np.uint64)[::3]
         ends = np.flatnonzero(np.isin(functs, self._ends) | (functs >= hooks.FENCE))
         runs = np.column_stack([np.append(0, ends + 1), np.append(ends, len(entries))])

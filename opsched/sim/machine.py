@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from opsched.errors import ShapeError
-from opsched.sim.bursts import Burst, Bursts
+from opsched.sim.bursts import WORTH_SEARCHING, Burst, Bursts
 from opsched.sim.decoder import Addresses, Decoder, InstructionSet, outside_arrays
 from opsched.sim.devices import Chip
 from opsched.sim.hooks import FENCE, Entries, Entry
@@ -71,14 +71,14 @@ class Machine:
         self._stack = stack
         if self.watch:
             self._execute(self._watched(entries))
-        elif self._bursts is None or not isinstance(entries, Entries):
-            self._execute(entries)
-        else:
+        elif self._bursts and isinstance(entries, Entries) and len(entries) >= WORTH_SEARCHING:
             for part in self._bursts.parts(entries):
                 if isinstance(part, Burst):
                     self._repeat(part)
                 else:
                     self._execute(part)
+        else:
+            self._execute(entries)
 
     def _execute(self, entries: Iterable[Entry]) -> None:
         actions = self._actions

@@ -125,7 +125,7 @@ def _batch(products: Sequence[Product]) -> Callable[[], None]:
 def _stacked(views: Sequence[Values]) -> tuple[Values, Values]:
     """Views with one form in one memory, as one with a new first axis, and their places on it."""
     addresses = np.array([view.ctypes.data for view in views], np.uint64)
-    lowest, offsets = views[addresses.argmin()], (addresses - addresses.min()).astype(np.intp)
+    lowest, offsets = views[int(addresses.argmin())], (addresses - addresses.min()).astype(np.intp)
     step = math.gcd(*offsets.tolist()) or 1
     shape = offsets.max() // step + 1, *lowest.shape
     return as_strided(lowest, shape, (step, *lowest.strides)), offsets // step

@@ -38,12 +38,12 @@ def test_a_bad_index_in_words_that_recur_names_its_own_word():
         for n, (name, to, of) in enumerate([("fetch", copy, dram), ("look_up", found, src)])
     ]
     device = VDevice("tables", [VPE([Memory("chip", 0, 64)], [Unit("only")], instructions)])
-    body = """for (int t = 0; t < 4; t++) {
+    body = """for (int t = 0; t < 30; t++) {
     fetch(0, X), fetch(8, X + 8 * t);
     for (int n = 0; n < 20; n++) look_up(16, n == 7 ? 8 : 0);
   }
   opsched_fence();"""
-    x = random_bytes(32) % 8
+    x = random_bytes(240) % 8
     x[24] = 9
     with pytest.raises(opsched.ShapeError, match=rf"instruction {3 * 22 + 2 + 7} \(look_up\).* 9,"):
         executable(body, device)(x)
