@@ -1,11 +1,13 @@
-"""A transformer of any depth with random weights, in ONNX: 21 nodes a layer."""
+"""Models of any depth with random weights, in ONNX."""
 
 import numpy as np
 from onnx import TensorProto, helper, numpy_helper
 
+_CHANGES = (0, 0, 1, 1, -1, -1, 0, 1, 0, -1, 1, 2, -2, 0, 2, -1, -2, 1, -2, 2)
+
 
 def transformer(depth, width=64, heads=4):
-    """From `x` to `y`, both float32[batch, tokens, width]."""
+    """From `x` to `y`, both float32[batch, tokens, width]. A layer has 21 nodes."""
     rng, nodes = np.random.default_rng(0), []
     fixed = {
         "heads": np.array([0, 0, heads, width // heads]),
@@ -47,4 +49,27 @@ def transformer(depth, width=64, heads=4):
     )
     weights = [numpy_helper.from_array(array, name) for name, array in fixed.items()]
     graph = helper.make_graph(nodes, "transformer", [given], [made], weights)
+    return helper.make_model(graph, opset_imports=[helper.make_opsetid("", 17)], ir_version=9)
+
+
+def convolutions(depth, width=32, side=14):
+    """From `x`, float32[1, width, side, side], to `y`: 3x3 and 1x1 convolutions in turn, and ReLUs.
+
+    Their channels are `width` on average, and no two of the first 20 have the same shapes.
+    """
+    rng, nodes, weights = np.random.default_rng(0), [], []
+    x, given = "x", width
+    for n in range(depth):
+        made, k = width + 8 * _CHANGES[n % len(_CHANGES)], 1 if n % 2 else 3
+        filters = rng.standard_normal((made, given, k, k), np.float32) / (k * (given / 2) ** 0.5)
+        weights.append(numpy_helper.from_array(filters, f"layer{n}.weight"))
+        operands = [x, weights[-1].name]
+        nodes.append(helper.make_node("Conv", operands, [f"layer{n}"], pads=[k // 2] * 4))
+        x, given = "y" if n == depth - 1 else f"layer{n}.relu", made
+        nodes.append(helper.make_node("Relu", [f"layer{n}"], [x]))
+    first, last = (
+        helper.make_tensor_value_info(name, TensorProto.FLOAT, [1, channels, side, side])
+        for name, channels in (("x", width), ("y", given))
+    )
+    graph = helper.make_graph(nodes, "convolutions", [first], [last], weights)
     return helper.make_model(graph, opset_imports=[helper.make_opsetid("", 17)], ir_version=9)

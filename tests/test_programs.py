@@ -72,3 +72,9 @@ def test_the_benchmarks_of_models_find_agreement_on_a_small_one(tmp_path):
     raced = output_of("benchmarks/models.py", "--threads", "1", "--only", *small)
     built = output_of("benchmarks/model_builds.py", "--only", "export", "--models", *small)
     assert (raced + built).count("<= 1e-03 met") == 2
+
+
+@pytest.mark.slow
+def test_the_benchmark_of_everyday_work_gives_the_chosen_rows():
+    table = output_of("benchmarks/everyday.py", "--only", "help", "summary")
+    assert re.search(r"--help` \| \d.*\n.*summary\(\)`( \| [\d.]+){3} \|\n$", table)
