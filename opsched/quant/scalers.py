@@ -26,7 +26,7 @@ Knob = Var | Load
 """A parameter of an instruction, or an operand other than the one that it rescales."""
 
 _ROLES = {"mul": "multiplier", "div": "divisor", "shr": "shift", "max": "low", "min": "high"}
-_BIASES = "sum bias", "product bias", "result bias"
+_BIASES = "sum_bias", "product_bias", "result_bias"
 """The roles of a vector that is added before the multiplier, before the shift, or after both."""
 
 _TRIED, _TRIED_REACH = 0.0123, 512
@@ -158,9 +158,9 @@ def _with_bias(scaler: Scaler) -> Scaler:
     """With a role for the vector that can take a layer's bias, if any can."""
     spare = [knob for knob, role in scaler.roles.items() if isinstance(knob, Load) and not role]
     for knob, role in itertools.product(spare, _BIASES):
-        narrow = scaler.narrow or role == "product bias"
+        narrow = scaler.narrow or role == "product_bias"
         own = replace(scaler, roles={**scaler.roles, knob: role}, narrow=narrow)
-        fine = role != "result bias" or dtypes.is_float(knob.dtype)
+        fine = role != "result_bias" or dtypes.is_float(knob.dtype)
         if fine and scaler.x.dtype == "int32" and _tried(own, start=-3000):
             return own
     return scaler

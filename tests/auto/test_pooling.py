@@ -1,10 +1,11 @@
-"""Pooling runs on a device that has an instruction for it, where that beats the host."""
+"""Pooling and depthwise filters run on instructions for them, where that beats the host."""
 
 import numpy as np
 import pytest
 from accelerated import integers
 from npu import changed, npu
 from numpy.lib.stride_tricks import sliding_window_view
+from quantizable import error, pictures, reference
 
 import opsched
 from opsched import dsl, ops
@@ -62,3 +63,25 @@ def test_it_stays_on_the_host_if_that_is_faster():
     (block,) = opsched.Module([x], [ops.max_pool(x, 2, 2)], target=slowed).blocks()
     assert block.placement == "host"
     assert "maxpool would take longer than the host" in block.reason
+
+
+def separable(target):
+    """A strided depthwise layer between two pointwise ones, quantized."""
+    rng, x = np.random.default_rng(0), dsl.placeholder((1, 20, 9, 7), name="x")
+    taps, mixing = (rng.standard_normal(s, np.float32) for s in ((20, 1, 3, 3), (20, 20, 1, 1)))
+    y = ops.relu(ops.conv(x, dsl.constant(mixing)))
+    y = ops.conv(y, dsl.constant(taps), strides=2, padding=1, groups=20)
+    mod = opsched.Module([x], [ops.conv(ops.relu(y), dsl.constant(mixing))], fuse=True)
+    return mod, opsched.quantize(mod, pictures(1, x.shape), target=target)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("without", "used"), [([], "dw_acc"), (["dw_acc", "dw_set"], "mm_acc")])
+def test_a_depthwise_layer_takes_its_own_instruction_if_there_is_one(without, used):
+    mod, q = separable(changed(NPU, without=without))
+    reasons = [f"it runs as {name}, requant, st_act" for name in ("mm_acc", used, "mm_acc")]
+    assert [block.reason for block in q.blocks()] == reasons
+    (sample,) = pictures(1, (1, 20, 9, 7))
+    actual = q.compile()(sample["x"])
+    np.testing.assert_array_equal(actual, reference(q, sample))
+    assert error(actual, reference(mod, sample)) < 0.05

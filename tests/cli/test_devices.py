@@ -62,7 +62,7 @@ def test_a_data_sheet_says_what_the_compiler_makes_of_each_instruction():
     assert chosen["mm_acc"] == "automatically, for matrix products"
     assert chosen["maxpool"] == "automatically, for pooling"
     assert sheet["instructions"][-1]["meaning"] == "y[i, j] = max(x[i, r, s, j] for r < kh, s < kw)"
-    assert sheet["rescaling"] == "requant (high, low, multiplier, shift, sum bias)"
+    assert sheet["rescaling"] == "requant (high, low, multiplier, shift, sum_bias)"
     assert data_sheet(changed(npu(), without=["requant"]))["rescaling"].startswith("the host")
 
 

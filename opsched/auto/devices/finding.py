@@ -11,6 +11,7 @@ from opsched.auto.devices.layers import Layer, Product, as_diagonal, in_groups, 
 from opsched.auto.devices.machine import Machine, is_copy
 from opsched.auto.devices.matrices import Matrices, as_matrices, as_rows, offset_along
 from opsched.auto.devices.matrix_unit import MatrixUnit, Side
+from opsched.auto.devices.pooling import Pooler, pooler_of
 from opsched.auto.devices.reasons import why_no_unit, why_unfinished
 from opsched.auto.devices.selection import Choice, Selector, operands_of
 from opsched.dsl import dtypes
@@ -18,7 +19,7 @@ from opsched.dsl import index as ix
 from opsched.dsl.arithmetic import TRUE, const, select
 from opsched.dsl.expr import Apply, Array, Checked, Load, Node, loads_in, walk
 from opsched.dsl.facts import Facts
-from opsched.dsl.index import ZERO, Index, Var
+from opsched.dsl.index import ONE, ZERO, Index, Var
 from opsched.dsl.inline import element
 from opsched.dsl.node import Expr
 from opsched.dsl.rewrite import load_rewriter, replacer, substitute
@@ -85,6 +86,9 @@ class Finder:
 
     def with_product(self, tensor: Tensor, definition: Definition) -> Layer | str:
         """With the longest tail that the device can finish."""
+        if pooled := self.pooled(tensor, definition):
+            self.taken.update(step.tensor for step in pooled.steps)
+            return f"{pooled.names[0]} takes it only in an op-block with no product"
         options = list(self.products(tensor, definition))
         if not options:
             lacks = map(self.lack, self.matches(tensor, definition))
@@ -108,6 +112,23 @@ class Finder:
                         sides, axes = product.unit.most, definition.axes
                         return Layer(members, axes, places, matrices, sides, found[0], started)
         return why_unfinished(self.machine, product, tails[-1][2])
+
+    def pooled(self, tensor: Tensor, definition: Definition) -> Pooler | None:
+        """If the device finishes it with no matrix unit, from channels that lie side by side."""
+        readers = () if self.kept(tensor) else self.readers[tensor]
+        found = pooler_of(self.machine, tensor, definition, {r: self.stages[r] for r in readers})
+        if found is None or not self.kept(found.steps[-1].tensor):
+            return None
+        data = [load for load in loads_in(*definition.values) if not self.is_fixed(load)]
+        reductions = [own for own in self.stages.values() if own.combiner]
+        last = access.moving(definition.axes)[-1:]
+        offsets = [offset_along(load, definition.axes, self.facts) for load in data]
+        adjacent = [ix.stride_of(place, axis) is ONE for place in offsets for axis in last]
+        widths = (step.instruction.results[0].dims[-1:] for step in found.steps)
+        fixed = math.lcm(*(int(width) for own in widths for width in own if width.is_constant))
+        plain = self.blocked.isdisjoint(load.source for load in data) and len(reductions) == 1
+        fits = adjacent and all(adjacent) and _divides(fixed, last[0].extent)
+        return found if plain and fits else None
 
     def products(self, tensor: Tensor, definition: Definition) -> Iterator[Product]:
         return (product for product in self.matches(tensor, definition) if not self.lack(product))

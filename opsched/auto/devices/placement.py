@@ -12,7 +12,7 @@ from opsched.auto.devices.machine import machine_of
 from opsched.auto.devices.offloading import Offload, inline_on_host, with_tilings
 from opsched.auto.devices.operators import choose_operators
 from opsched.auto.devices.pipelines import Pipeline
-from opsched.auto.devices.pooling import cuts, poolers, schedule_pooling, serial_cycles
+from opsched.auto.devices.pooling import cuts, pooler_of, schedule_pooling, serial_cycles
 from opsched.auto.devices.rewriting import (
     as_matrices,
     blocked_stages,
@@ -177,23 +177,22 @@ def _with_pooling(
     def cycles(own: Schedule) -> int:
         return serial_cycles(_lower(own).body, machine.vpe.host, {})
 
-    for stage in (schedule.producers[tensor] for tensor in left):
-        if (pooler := next(poolers(machine, stage.definition), None)) is None:
+    for tensor in left:
+        stage = schedule.producers[tensor]
+        readers = () if schedule.is_result(stage) else schedule.readers[stage.id]
+        after = {reader.tensors[0]: reader.definition for reader in readers}
+        if (pooler := pooler_of(machine, tensor, stage.definition, after)) is None:
             continue
-        name = pooler.instruction.name
+        name = pooler.names[0]
         problem = f"no tile of it fits the memories of {name}"
-        for attempt, cut in enumerate(
-            islice(cuts(machine, pooler, stage.definition), 2 * _ATTEMPTS)
-        ):
+        used = (t for step in pooler.steps for t in (step.tensor, *step.definition.reads))
+        made = [schedule.producers[t] for t in used if t in schedule.producers]
+        for attempt, cut in enumerate(islice(cuts(machine, pooler), 2 * _ATTEMPTS)):
             writer = Writer(schedule, line)
             if not plain:
-                sources = (schedule.producers.get(tensor) for tensor in stage.definition.reads)
-                inline_on_host(
-                    writer,
-                    {own.id for own in sources if own and not access.is_view(own.definition)},
-                )
+                inline_on_host(writer, {s.id for s in made if not access.is_view(s.definition)})
             try:
-                schedule_pooling(writer, stage, pooler, cut, ahead=not plain)
+                schedule_pooling(writer, pooler, cut, ahead=not plain)
                 if cycles(writer.schedule) < cycles(hosted.schedule):
                     return Offload(writer.schedule, f"it runs as {', '.join(pooler.names)}")
             except ScheduleError as error:

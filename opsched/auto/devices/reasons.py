@@ -21,6 +21,8 @@ def use_of(machine: Machine, item: Instruction) -> str:
         return "automatically, for matrix products"
     if started := [other.name for other in machine.instructions if other.reset is item]:
         return f"with {' or '.join(started)}, to start a reduction"
+    if item.accumulates and not item.definition.reduce_axes and len(item.sources) > 1:
+        return "automatically, for depthwise filters and element-wise stages"
     if item in machine.elementwise:
         return f"automatically, for {'copies' if is_copy(item) else 'element-wise stages'}"
     if item.definition.combiner and len(item.sources) == 1:
@@ -39,7 +41,7 @@ def why_no_unit(machine: Machine, definition: Definition) -> str:
     if not alike or units.intersection(alike):
         return f"no instruction takes {what}" + _other_term(machine, loads)
     item = max(alike, key=lambda item: (bool(item.definition.reduce_axes), item.accumulates))
-    if len(loads) == 1:
+    if len(item.sources) == 1:
         why = "an automatic one needs copies from and to DRAM, and no product in the op-block"
     elif not item.accumulates:
         why = "it overwrites its result, where an automatic schedule adds to it"
