@@ -57,6 +57,11 @@ def test_the_error_says_what_to_write(typed, kind, pointer):
         typed()
 
 
+def test_lower_takes_no_list_of_arguments():
+    with pytest.raises(opsched.ScheduleError, match="no pass is named"):
+        schedule().lower([A, C])
+
+
 def test_other_missing_names_get_no_pointer():
     for owner in (opsched, dsl, ops, ops.nn, schedule(), schedule()[C], built()):
         with pytest.raises(AttributeError, match="'nothing'$"):

@@ -385,7 +385,7 @@ class OpSchedule:
 
     def lower(self, after: str = "tensorize") -> str:
         """The loops, as they are after the named pass. It raises whatever `compile` would."""
-        if after not in PASSES:
+        if not isinstance(after, str) or after not in PASSES:
             raise ScheduleError(f"no pass is named {after!r}; the passes are {', '.join(PASSES)}")
         (kernel,) = first_kernels({block_name(self.state): effective(self.state)})
         return show_kernel(lower_stepwise(kernel)[after])

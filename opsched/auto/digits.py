@@ -8,13 +8,10 @@ from opsched.dsl.index import Axis, Index, Var
 
 def combined(values: Iterable[Index], digits: Sequence[Axis]) -> Index:
     """The number that has these values for its digits."""
-    return ix.dot(values, ix.dense_strides(digit.extent for digit in digits))
+    return ix.flat_index(values, (digit.extent for digit in digits))
 
 
 def unflattened(number: Index, digits: Sequence[Axis]) -> dict[Var, Index]:
     """The value of each digit. Past the last number, the first runs on."""
-    strides = ix.dense_strides(digit.extent for digit in digits)
-    return {
-        digit: ix.mod(number // stride, digit.extent) if n else number // stride
-        for n, (digit, stride) in enumerate(zip(digits, strides, strict=True))
-    }
+    values = ix.unflattened(number, (digit.extent for digit in digits))
+    return dict(zip(digits, values, strict=True))

@@ -138,8 +138,7 @@ def _doubled(buffer: Buffer) -> Buffer:
 
 def _rewrite(body: Body, group: _Group, loops: list[For]) -> Body:
     extents = [loop.stop - loop.start for loop in loops]
-    strides = ix.dense_strides(extents)
-    count = ix.total((loop.var - loop.start) * s for loop, s in zip(loops, strides, strict=True))
+    count = ix.flat_index((loop.var - loop.start for loop in loops), extents)
     twice = {buffer: _doubled(buffer) for buffer in group.doubled}
 
     def in_copy(part: Body, iteration: Index) -> Body:
@@ -160,14 +159,12 @@ def _rewrite(body: Body, group: _Group, loops: list[For]) -> Body:
         loop.var: Var(f"{loop.var.name}.next", loop.var.low, loop.var.high) for loop in loops
     }
     ahead = in_copy(substitute_body(producers, following), count + 1)
-    for n in reversed(range(len(loops))):
-        place = ix.floordiv(count + 1, strides[n])
-        value = loops[n].start + (ix.mod(place, extents[n]) if n else place)
-        var = following[loops[n].var]
-        if strides[0].is_constant:
+    for loop, turn in zip(loops[::-1], ix.unflattened(count + 1, extents)[::-1], strict=True):
+        var, value = following[loop.var], loop.start + turn
+        if ix.product(extents[1:]).is_constant:
             ahead = (For(var, value, value + 1, ahead),)
         else:  # proofs about divisions by sizes take long, and fail
-            ahead = (ir.naming(var, value, loops[n], ahead),)
+            ahead = (ir.naming(var, value, loop, ahead),)
     more = If(holds(ix.product(extents) - count - 2), ahead)
     steady = replace(group.loop, body=(more, *ir.when(group.guard, in_copy(group.rest, count))))
 

@@ -13,7 +13,7 @@ from opsched.lower.ir import REGISTER, Allocate, Body, Buffer, Kernel, Stmt
 
 def flat_offset(load: Load) -> Index:
     """In elements, from the start of its buffer."""
-    return ix.dot(load.indices, ix.dense_strides(load.source.dims))
+    return ix.flat_index(load.indices, load.source.dims)
 
 
 def reallocated(body: Body, buffers: Mapping[Buffer, Buffer]) -> Body:

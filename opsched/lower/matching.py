@@ -338,8 +338,7 @@ def _step(offset: Index, axis: Axis) -> Index:
 
 def _position(axes: Sequence[Axis]) -> Index:
     """A point's number in row-major order."""
-    strides = ix.dense_strides(axis.extent for axis in axes)
-    return ix.total(axis * stride for axis, stride in zip(axes, strides, strict=True))
+    return ix.flat_index(axes, (axis.extent for axis in axes))
 
 
 def _at_least(index: Index, bound: int) -> list[Index]:

@@ -68,8 +68,7 @@ def in_pieces(schedule: Schedule, found: Attachments, nest: Nest, site: Site) ->
     for reader in (other.id for other in schedule.readers[stage.id]):
         require(position(reader) > now, f"{reader} needs it before that ends", "an earlier stage")
 
-    strides = ix.dense_strides(loop.extent for loop in loops)
-    done = ix.total(loop.var * stride for loop, stride in zip(loops, strides, strict=True))
+    done = ix.flat_index((loop.var for loop in loops), (loop.extent for loop in loops))
     count, first = ix.product(loop.extent for loop in loops), nest.loops[own]
     start, stop = ((done + n) * first.extent // count for n in (0, 1))
     cut = (*nest.loops[:own], replace(first, start=start, stop=stop), *nest.loops[own + 1 :])

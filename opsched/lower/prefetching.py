@@ -119,6 +119,6 @@ def _spread(
     reducing = (loop for loop in loops[: len(loops) - in_vectors] if loop.axis.reduces)
     if lines > _MOST_IN_A_ROW or any(loop.kind != "serial" for loop in reducing):
         return ()
-    turn = ix.total(loop.var * s for loop, s in zip(loops, ix.dense_strides(counts), strict=True))
+    turn = ix.flat_index((loop.var for loop in loops), counts)
     place = first[-1] + turn * ix.ceildiv(size, ix.maximum(ix.product(counts), 1))
     return tuple(Prefetch(storage.element((*first[:-1], place + n * line))) for n in range(lines))

@@ -95,10 +95,9 @@ def _joinable(first: For, facts: Facts) -> tuple[list[For], list[Index]]:
 def _joined(loops: list[For], counts: list[Index], body: Body) -> For:
     total = ix.product(counts)
     task = Var("task", 0, total.high - 1)
-    steps = zip(loops, counts, ix.dense_strides(counts), strict=True)
-    for loop, count, stride in reversed(list(steps)):
-        turn = ix.floordiv(task, stride)
-        value = loop.start + (turn if loop is loops[0] else ix.mod(turn, count))
+    turns = zip(loops, counts, ix.unflattened(task, counts), strict=True)
+    for loop, count, turn in reversed(list(turns)):
+        value = loop.start + turn
         body = (ir.naming(loop.var, value, loop, body),)
         if ix.maximum(count, 0) is not ix.maximum(loop.stop - loop.start, 0):
             body = (If(holds(loop.stop - 1 - value), body),)

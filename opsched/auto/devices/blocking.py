@@ -284,8 +284,7 @@ class Blocker:
         """Whether a read walks its tensor as if that had its last letters in this order."""
         offset = offset_along(load, (*self.batch, *self.axes.values()), self.outside)
         axes = access.moving(self.axes[letter] for letter in order)
-        dense = ix.dense_strides(axis.extent for axis in axes)
-        rest = offset - ix.total(axis * step for axis, step in zip(axes, dense, strict=True))
+        rest = offset - combined(axes, axes)
         block = math.prod(self.layer.sides[letter] for letter in order if letter in "ijt")
         aligned = rest.vars.isdisjoint(self.axes.values()) and ix.mod(rest, block) is ZERO
         return aligned and in_range(load, self.facts)

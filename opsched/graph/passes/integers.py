@@ -31,8 +31,7 @@ def use_integer_sums(graph: Graph) -> Graph:
     decoder = _Decoder()
 
     def change(op: Compute, definition: Definition) -> Definition:
-        combiner = definition.combiner
-        if combiner is None or not combiner.is_sum or combiner.ordered:
+        if not definition.is_sum:
             return definition
         match definition.values:
             case (Apply("mul", (a, b), dtype="float32" | "int32"),) if definition.where is TRUE:

@@ -130,8 +130,8 @@ def _would_divide(reader: Definition, op: Compute, order: Sequence[int], facts: 
     facts = over((*reader.axes, *reader.reduce_axes), facts)
     for load in loads_in(*reader.expressions):
         if load.source in op.outputs and any(map(access.divided, load.indices)):
-            strides = ix.dense_strides(_permuted(load.source.dims, order))
-            place = ix.total(load.indices[n] * s for n, s in zip(order, strides, strict=True))
+            dims = _permuted(load.source.dims, order)
+            place = ix.flat_index((load.indices[n] for n in order), dims)
             before = access.divided(access.offset(load, facts))
             if access.divided(simplify_index(place, facts)) - before:
                 return True

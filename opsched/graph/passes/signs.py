@@ -18,8 +18,7 @@ def shift_to_unsigned(graph: Graph) -> Graph:
     """sum(a * w) = sum((a + 128) * w) - 128 * sum(w), and int32 wraps."""
 
     def change(op: Compute, definition: Definition) -> Definition:
-        combiner = definition.combiner
-        if not (combiner and combiner.is_sum) or combiner.ordered or definition.where is not TRUE:
+        if not definition.is_sum or definition.where is not TRUE:
             return definition
         match definition.values:
             case (Apply("mul", args, dtype="int32"),):
