@@ -5,6 +5,8 @@ import sys
 import traceback
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from importlib.machinery import ModuleSpec, SourceFileLoader
+from importlib.util import module_from_spec
 from pathlib import Path
 from types import MappingProxyType, ModuleType
 from typing import Any
@@ -22,9 +24,10 @@ def run_file(
 ) -> dict[str, Any]:
     """The file's variables, which start as `given`."""
     location = path.resolve()
-    module = ModuleType(f"{_PREFIX}{hash(location):x}")
-    vars(module).update(given, __name__=module.__name__, __file__=str(location))
-    sys.modules[module.__name__] = module  # dataclasses look for it there
+    name = f"{_PREFIX}{hash(location):x}"
+    module = module_from_spec(ModuleSpec(name, SourceFileLoader(name, str(location))))
+    vars(module).update(given, __name__=name, __file__=str(location))
+    sys.modules[name] = module  # dataclasses look for it there
     with running(path):
         exec(compile(source, str(path), "exec"), vars(module))
     return vars(module)
