@@ -8,7 +8,8 @@ from typing import Any
 
 from opsched.dsl import index as ix
 from opsched.dsl.define import extern, stop_fusion, tensors_from
-from opsched.dsl.tensor import CFunction, Constant, Tensor
+from opsched.dsl.names import unfenced
+from opsched.dsl.tensor import CFunction, Constant, Tensor, copy_of
 from opsched.errors import ShapeError
 from opsched.frontend.node import Node
 from opsched.frontend.registry import register_custom
@@ -86,11 +87,15 @@ def register_op(
             )
         if not implementations:
             return tensors
-        IMPLEMENTED[tensors[0].op] = {
+        first = unfenced(tensors[0])
+        operands = {unfenced(operand) for operand in node.operands if operand is not None}
+        if first in operands or isinstance(first.op, Constant):  # the schedule needs a stage
+            (first,) = copy_of(tensors[0], node.name).outputs
+        IMPLEMENTED[first.op] = {
             target: partial(function, **node.attributes)
             for target, function in implementations.items()
         }
-        return tuple(map(stop_fusion, tensors))
+        return tuple(map(stop_fusion, (first, *tensors[1:])))
 
     register_custom(op_type, domain, handle)
     return definition

@@ -74,6 +74,28 @@ def test_only_its_own_op_block_goes_without_the_graph_passes():
     np.testing.assert_array_equal(mod.compile()(x, w), abs((x.T + 1).astype(int) @ w).T)
 
 
+@pytest.mark.parametrize(
+    "definition",
+    [lambda x: x, lambda x: dsl.stop_fusion(dsl.compute(x.shape, lambda i: x[i]))],
+    ids=["its input", "behind a fence"],
+)
+@pytest.mark.parametrize("operand", ["x", "w"])
+def test_a_result_that_only_copies_has_a_stage_to_schedule(definition, operand):
+    def split(stage):
+        stage.split(stage.op.axis[0], 2)
+
+    opsched.register_op("Pass", definition, domain="test.devices", implementations={"cpu": split})
+    model = onnx.parser.parse_model(f"""
+        <ir_version: 10, opset_import: ["": 21, "test.devices": 1]>
+        model (int32[4] x) => (int32[4] y) <int32[4] w = {{1, 2, 3, 4}}> {{
+            passed = test.devices.Pass({operand})
+            y = Mul(passed, x)
+        }}""")
+    mod = opsched.from_onnx(model)
+    assert [block.symids for block in mod.blocks()] == [("passed",), ("y",)]
+    assert ".split(" in mod.get_op_schedule("main", "passed").script()
+
+
 def test_implementations_are_functions_by_target():
     with pytest.raises(opsched.ShapeError, match="functions by the names of targets"):
         opsched.register_op("Leak", leak, domain="test.devices", implementations=leak)
