@@ -94,3 +94,14 @@ def test_primitives_take_te_keywords():
 def test_an_argument_is_not_taken_for_another(typed):
     with pytest.raises(opsched.ShapeError, match="made by dsl.reduce_axis|True or False"):
         typed()
+
+
+def test_no_argument_of_a_reducer_is_dropped():
+    k = dsl.reduce_axis((0, 4))
+    for given, named in [
+        ((k < 2,), {"where": k > 0}),
+        ((k < 2, 1.0), {"init": 2.0}),
+        ((k < 2, 1.0, 2.0), {}),
+    ]:
+        with pytest.raises(opsched.ShapeError, match="where and init, each once"):
+            dsl.sum(A[0, k], k, *given, **named)

@@ -74,6 +74,8 @@ class Reducer:
             if are_values and where is None and init is None:
                 return reduce(self.fcombine, others, expr)
             if rest:  # TE's order of arguments
+                if where is not None or len(rest) + (init is not None) > 2:
+                    raise ShapeError(f"{self.name} takes a value, axis, where and init, each once")
                 where, init = (*rest, init)[:2]
         elif others:
             raise ShapeError(f"{self.name} takes several values or axis=, not both")
