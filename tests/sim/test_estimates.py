@@ -211,6 +211,19 @@ def test_gathers_scatters_and_extern_stages():
     assert trace.host_elements >= 50 * 8 + 20 * 8
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize("pes", [1, 2])
+def test_an_error_that_the_sizes_alone_cause_is_raised(pes):
+    x = dsl.placeholder((dsl.var("n"),), "int32", name="x")
+    squares = lambda i: (i.astype("int64") * i.astype("int64") ^ 1, x[i])
+    y = dsl.scatter(dsl.compute((10,), lambda i: x[0]), x.shape, squares, name="y")
+    after = dsl.compute((10,), lambda i: -dsl.stop_fusion(y)[i])
+    mod = opsched.Module([x], [after], target=vdevice.get("rocc8", pes=pes))
+    assert mod.estimate({"n": 4}).host_elements == 10 + 4 + 10
+    with pytest.raises(opsched.ShapeError, match=r"an update to y is 17, outside \[0, 10\)"):
+        mod.estimate({"n": 5})
+
+
 def test_a_condition_on_data_holds():
     def unless_zero(kernel):
         first = next(s for s in ir.statements(kernel.body) if isinstance(s, ir.Call)).operands[1]
