@@ -16,6 +16,8 @@ from ml_dtypes import bfloat16
 from PIL import Image
 
 from opsched.cli import waiting
+from opsched.cli.model import Request, open_model
+from opsched.cli.samples import sample_inputs
 from opsched.cli.shapes import parse_shapes
 
 AFFINE = """
@@ -193,6 +195,18 @@ def test_bench_times_each_block(ok):
     assert sum(block["share"] for block in told["blocks"]) == pytest.approx(1)
     assert json.loads(Path("times.json").read_text()) == told
     assert "1 more" in ok("bench blur.py a.npy --seconds 0 --top 1")
+
+
+def test_random_inputs_that_an_index_comes_from_stay_in_range(tmp_path):
+    (path := tmp_path / "rows.py").write_text(
+        "from opsched import Module, dsl, ops\n"
+        "table, direct, early = (dsl.placeholder((99,), 'int16', name) for name in 'abc')\n"
+        "found = [ops.take(table, at) for at in (direct, ops.cast(early, 'int64'))]\n"
+        "mod = Module([table, direct, early], found)\n"
+    )
+    table, *positions = sample_inputs(open_model(Request(str(path)), makes_inputs=True), [])
+    assert table.min() < -256 < 256 < table.max()
+    assert [set(array.tolist()) for array in positions] == [{0, 1}, {0, 1}]
 
 
 def test_bench_on_a_device_lists_the_blocks_and_says_that_it_is_idle(shell):
