@@ -197,6 +197,7 @@ def test_bench_times_each_block(ok):
     assert "1 more" in ok("bench blur.py a.npy --seconds 0 --top 1")
 
 
+@pytest.mark.slow
 def test_random_inputs_that_an_index_comes_from_stay_in_range(tmp_path):
     (path := tmp_path / "rows.py").write_text(
         "from opsched import Module, dsl, ops\n"
