@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 
 from opsched.auto.devices.machine import is_copy
+from opsched.dsl import dtypes
 from opsched.dsl.expr import Apply, loads_in
 from opsched.dsl.node import Expr
 from opsched.dsl.tensor import Combiner
@@ -64,10 +65,12 @@ def arithmetic_of(device: VDevice) -> Arithmetic:
 
 
 def rescaling_note(device: VDevice) -> str | None:
-    """What a layer of int8 will end in, if the device multiplies those."""
+    """What a layer of int8 will end in, if the device multiplies integers."""
     arithmetic = arithmetic_of(device)
     if "int8" not in arithmetic.sums:
-        return None
+        others = " or ".join(filter(dtypes.is_integer, arithmetic.sums))
+        why = f"the host, since layers are quantized to int8, and it multiplies {others}"
+        return why if others else None
     if arithmetic.has_shifts:
         return "vector operations on int32"
     plain = [item for item in device.instructions.values() if not item.is_operator]

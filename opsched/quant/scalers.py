@@ -32,6 +32,9 @@ _BIASES = "sum_bias", "product_bias", "result_bias"
 _TRIED, _TRIED_REACH = 0.0123, 512
 """The ratio with which a meaning is tried out, and a bound on what that gives."""
 
+_COARSER = 1, 2, 4
+"""Weights give up at most two bits, for an instruction that cannot take their sums otherwise."""
+
 
 @dataclass(frozen=True, slots=True, eq=False)
 class Scaler:
@@ -64,6 +67,15 @@ class Scaler:
             e.dtype == "float32" and not loads_in(e) and knob in e.vars for e in bits
         )
 
+    def _holds(self, knob: Knob) -> tuple[int, int]:
+        """Its values that the meaning's casts leave as they are."""
+        ranges = [_limits(knob)]
+        for e in walk(self.value):
+            casts = isinstance(e, Apply) and e.op == "cast" and dtypes.is_integer(e.dtype)
+            if casts and _knobs_in(e) == [knob]:
+                ranges.append(dtypes.limits(e.dtype))
+        return max(low for low, _ in ranges), min(high for _, high in ranges)
+
     def settings(
         self, ratio: Reals, reach: float, *, exact: bool
     ) -> tuple[dict[str, Reals], Reals]:
@@ -75,10 +87,10 @@ class Scaler:
         if factor is not None and self._is_float(factor):
             rounded = ratio.astype(np.float32).astype(np.float64)
             return {"multiplier": rounded}, rounded
-        most = 1 if factor is None else min(_limits(factor)[1], 2**31 - 1)
+        most = 1 if factor is None else min(self._holds(factor)[1], 2**31 - 1)
         shift = math.floor(math.log2(most / ratio.max())) - self.hidden
         shift = min(shift, self._most_shift(reach))
-        least, greatest = (0, 0) if shifter is None else _limits(shifter)
+        least, greatest = (0, 0) if shifter is None else self._holds(shifter)
         shift = min(max(shift, least, 0), greatest)
         wanted = ratio * 2.0 ** (shift + self.hidden)
         multiplier = np.clip(np.rint(wanted) if exact else np.ceil(wanted), 1, most)
@@ -125,6 +137,20 @@ class Scaler:
 
         return stages.add(part, value, *inputs, *tables.values())
 
+    def is_right(
+        self, settings: Mapping[str, Reals], ratio: Reals, reach: float, start: Reals | float = 0.0
+    ) -> bool:
+        """Whether these settings rescale sums of every size within `reach`, whatever the meaning
+        saturates, wraps or drops on the way. `start` is what their bias stands for."""
+        beyond = np.geomspace(HIGH, max(reach, HIGH), 24)
+        results = np.concatenate([np.linspace(LOW, HIGH, 48), beyond, -beyond])
+        most = np.minimum(reach / ratio, 2**31 - 1)
+        sums = np.clip(results[:, None] / ratio - start, -most, most).astype(np.int32)
+        x = dsl.placeholder(sums.shape, "int32")
+        stages = Stages("y", tuple(dsl.reduce_axis((0, n)) for n in sums.shape), [1])
+        actual = dsl.evaluate(self.stage(stages, "", {**settings, **_ends()}, x), {x: sums})
+        return bool(np.abs(np.clip((sums + start) * ratio, *self.limits) - actual).max() < 1.5)
+
     def reaches(self, low: int, high: int) -> tuple[int, int]:
         """The limits that it applies when asked for these."""
         return (
@@ -137,6 +163,14 @@ def _limits(knob: Knob) -> tuple[int, int]:
     if isinstance(knob, Load):
         return dtypes.limits(knob.dtype)
     return int(knob.low), int(min(knob.high, 2**63 - 1))
+
+
+def _ends(low: int = LOW, high: int = HIGH) -> dict[str, Reals]:
+    return {"low": np.array([float(low)]), "high": np.array([float(high)])}
+
+
+def _knobs_in(value: Expr) -> list[Knob]:
+    return [*loads_in(value)] or [var for var in value.vars if isinstance(var, Size)]
 
 
 def scalers_of(instruction: Instruction, source: str, result: str) -> Iterator[Scaler]:
@@ -207,8 +241,7 @@ def _roles(value: Expr, x: Load) -> dict[Knob, str]:
             continue
         role = _ROLES.get(part.op, "") if isinstance(part, Apply) else ""
         for child in (child for child in part.children if x not in set(loads_in(child))):
-            knobs: list[Knob] = [*loads_in(child)]
-            for knob in knobs or [var for var in child.vars if isinstance(var, Size)]:
+            for knob in _knobs_in(child):
                 roles[knob] = roles.get(knob) or role
     return roles
 
@@ -226,9 +259,8 @@ def _tried(scaler: Scaler, start: int = 0) -> Scaler | None:
     large = np.arange(-100, 100) * 10_000_019 * (wide and not scaler.narrow)
     inputs = np.concatenate([inputs, np.arange(2000) * 3 * wide, large]).astype(scaler.x.dtype)
     x = dsl.placeholder(inputs.shape, scaler.x.dtype, "x")
-    limits = {"low": np.array([float(LOW)]), "high": np.array([float(HIGH)])}
     stages = Stages("y", (dsl.reduce_axis((0, len(inputs))),))
-    results = dsl.evaluate(scaler.stage(stages, "", settings | limits, x), {x: inputs})
+    results = dsl.evaluate(scaler.stage(stages, "", settings | _ends(), x), {x: inputs})
     low, high = (int(results.min()), int(results.max())) if wide else (LOW, HIGH)
     errors = np.clip((inputs + float(start)) * ratio, low, high) - results
     if low > 0 or high < HIGH or np.abs(errors).max() >= 1:
@@ -280,11 +312,15 @@ class Scalers:
         wanted = np.maximum(ratio, reach / 2**30)
         if self.powers and not exact:
             wanted = 2 ** np.ceil(np.log2(wanted))
-        settings, given = self._widest.settings(wanted, reach, exact=exact)
-        coarse = (given < 0.99 * ratio).any() or (exact and (given > 1.01 * ratio).any())
-        if coarse or self._widest.overflows(settings, reach):
-            return Shifts().fit(ratio, reach, addends, exact=exact)  # the host can
-        return Fit(given, self._widest.offset, self._writer(wanted, given, reach, exact=exact))
+        scaler = self._widest
+        for own in (wanted * factor for factor in _COARSER[: 1 if exact else None]):
+            settings, given = scaler.settings(own, reach, exact=exact)
+            coarse = (given < 0.99 * ratio).any() or (exact and (given > 1.01 * ratio).any())
+            if coarse or scaler.overflows(settings, reach):
+                break
+            if scaler.is_right(settings, given, reach):
+                return Fit(given, scaler.offset, self._writer(own, given, reach, exact=exact))
+        return Shifts().fit(ratio, reach, addends, exact=exact)  # the host can
 
     def _writer(
         self, wanted: Reals, given: Reals, reach: float, *, exact: bool
@@ -292,16 +328,17 @@ class Scalers:
         def is_alike(scaler: Scaler) -> bool:
             settings, own = scaler.settings(wanted, reach, exact=exact)
             same = (own == given).all() and not scaler.overflows(settings, reach)
-            return bool(same) and scaler.offset == self._widest.offset
+            alike = bool(same) and scaler.offset == self._widest.offset
+            return alike and (scaler is self._widest or scaler.is_right(settings, given, reach))
 
         def write(stages: Stages, sums: Tensor, low: int, high: int) -> Tensor:
             able = (s for s in self.narrowing if s.reaches(low, high) == (low, high))
             scaler = next(filter(is_alike, able), None)
             own = scaler or self._widest
-            limits = {"low": np.array([float(low)]), "high": np.array([float(high)])}
-            settings = own.settings(wanted, reach, exact=exact)[0] | limits
+            settings = own.settings(wanted, reach, exact=exact)[0] | _ends(low, high)
             start = _start_of(sums)
-            if start is not None and (bias := own.bias(start, settings, given)):
+            bias = {} if start is None else own.bias(start, settings, given)
+            if start is not None and bias and own.is_right(settings | bias, given, reach, start):
                 sums, settings = _from_zero(sums), settings | bias
             result = own.stage(stages, "" if scaler else "scaled", settings, sums)
             return result if scaler else stages.add("", lambda x: dsl.clip(x, low, high), result)
