@@ -12,7 +12,12 @@ from opsched.auto.devices.machine import Machine, is_copy
 from opsched.auto.devices.matrices import Matrices, as_matrices, as_rows, offset_along
 from opsched.auto.devices.matrix_unit import MatrixUnit, Side
 from opsched.auto.devices.pooling import Pooler, pooler_of
-from opsched.auto.devices.reasons import why_no_unit, why_unfinished
+from opsched.auto.devices.reasons import (
+    why_no_unit,
+    why_not_covered,
+    why_not_pooled,
+    why_unfinished,
+)
 from opsched.auto.devices.selection import Choice, Selector, operands_of
 from opsched.dsl import dtypes
 from opsched.dsl import index as ix
@@ -86,11 +91,15 @@ class Finder:
 
     def with_product(self, tensor: Tensor, definition: Definition) -> Layer | str:
         """With the longest tail that the device can finish."""
-        if pooled := self.pooled(tensor, definition):
-            self.taken.update(step.tensor for step in pooled.steps)
-            return f"{pooled.names[0]} takes it only in an op-block with no product"
+        readers = () if self.kept(tensor) else self.readers[tensor]
+        pooler = pooler_of(self.machine, tensor, definition, {r: self.stages[r] for r in readers})
+        if pooler and self.suits(pooler, definition):
+            self.taken.update(step.tensor for step in pooler.steps)
+            return why_not_pooled(pooler)
         options = list(self.products(tensor, definition))
         if not options:
+            if pooler:
+                return why_not_pooled(pooler)
             lacks = map(self.lack, self.matches(tensor, definition))
             return next(filter(None, lacks), None) or why_no_unit(self.machine, definition)
         # Weights go where an array keeps its operand. Otherwise the result stays in its order.
@@ -113,12 +122,10 @@ class Finder:
                         return Layer(members, axes, places, matrices, sides, found[0], started)
         return why_unfinished(self.machine, product, tails[-1][2])
 
-    def pooled(self, tensor: Tensor, definition: Definition) -> Pooler | None:
-        """If the device finishes it with no matrix unit, from channels that lie side by side."""
-        readers = () if self.kept(tensor) else self.readers[tensor]
-        found = pooler_of(self.machine, tensor, definition, {r: self.stages[r] for r in readers})
-        if found is None or not self.kept(found.steps[-1].tensor):
-            return None
+    def suits(self, found: Pooler, definition: Definition) -> bool:
+        """Whether it finishes the op-block, from channels that lie side by side."""
+        if not self.kept(found.steps[-1].tensor):
+            return False
         data = [load for load in loads_in(*definition.values) if not self.is_fixed(load)]
         reductions = [own for own in self.stages.values() if own.combiner]
         last = access.moving(definition.axes)[-1:]
@@ -128,7 +135,7 @@ class Finder:
         fixed = math.lcm(*(int(width) for own in widths for width in own if width.is_constant))
         plain = self.blocked.isdisjoint(load.source for load in data) and len(reductions) == 1
         fits = adjacent and all(adjacent) and _divides(fixed, last[0].extent)
-        return found if plain and fits else None
+        return plain and bool(fits)
 
     def products(self, tensor: Tensor, definition: Definition) -> Iterator[Product]:
         return (product for product in self.matches(tensor, definition) if not self.lack(product))
@@ -321,7 +328,7 @@ class Finder:
         found = Selector(self.machine, given).into(value, DRAM)
         used = list(found[0].instructions) if found else []
         if found is None or all(map(is_copy, used)):
-            return "it only moves data" if found else "no instructions compute all of it"
+            return "it only moves data" if found else why_not_covered(self.machine, value)
         widths = [item.results[0].dims[-1] for item in used if not is_copy(item)]
         width = math.lcm(*(int(dim) for dim in widths if dim.is_constant))
         if width == 1:

@@ -4,8 +4,10 @@ from collections.abc import Sequence
 
 from opsched.auto.devices.layers import Product, is_zero
 from opsched.auto.devices.machine import Machine, is_copy
+from opsched.auto.devices.pooling import Pooler
 from opsched.auto.devices.selection import operands_of
-from opsched.dsl.expr import Load, loads_in
+from opsched.dsl import dtypes
+from opsched.dsl.expr import Checked, Load, loads_in, walk
 from opsched.dsl.node import Expr
 from opsched.dsl.tensor import Definition
 from opsched.vdevice.instruction import DRAM, Instruction
@@ -59,7 +61,28 @@ def _other_term(machine: Machine, loads: Sequence[Load]) -> str:
         if [load.dtype for load in loads] == [operand.tensor.dtype for operand in item.sources]:
             term = item.definition.values[0]
             return f": {item.name} adds up {term}, in {term.dtype}"
+    for item in machine.instructions:
+        types, combiner = [x.tensor.dtype for x in item.sources], item.definition.combiner
+        integers = all(map(dtypes.is_integer, (*types, *(load.dtype for load in loads))))
+        if combiner and item.definition.reduce_axes and integers and len(types) == len(loads) == 2:
+            return f": {item.name} is a {combiner.name} over {' and '.join(types)}"
     return ""
+
+
+def why_not_pooled(pooler: Pooler) -> str:
+    """For a reduction that it could take. Where it is then tried, the outcome replaces this."""
+    reduction = pooler.steps[0].tensor.name
+    return f"{pooler.names[0]} takes {reduction} only if the rest of its op-block is on the host"
+
+
+def why_not_covered(machine: Machine, value: Expr) -> str:
+    """For element-wise stages."""
+    lookups = [[x.dtype for x in loads_in(e)] for e in walk(value) if isinstance(e, Checked)]
+    for item in machine.instructions:
+        meaning = item.definition.values[0]
+        if isinstance(meaning, Checked) and [x.dtype for x in loads_in(meaning)] in lookups:
+            return f"{item.name} needs a hand schedule, as it reads a table"
+    return "no instructions compute all of it"
 
 
 def _reduces_alike(instruction: Instruction, definition: Definition) -> bool:

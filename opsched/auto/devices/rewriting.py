@@ -35,7 +35,15 @@ def find_layers(schedule: Schedule) -> tuple[list[Layer], dict[Tensor, str]]:
 
     finder = Finder(machine_of(schedule.device), stages, kept, schedule.facts, set())
     layers = finder.layers()
-    return [] if blocked_stages(schedule) else layers, finder.reasons
+    joint = {
+        stage.tensors[0]: f"no automatic schedule takes this {combiner.name}, which keeps "
+        f"{len(stage.tensors)} values at once"
+        for stage in schedule.stages
+        if type(stage.origin) is Compute and len(stage.tensors) > 1
+        if (combiner := stage.definition.combiner)
+    }
+    first = {t: why for t, why in finder.reasons.items() if stages[t].combiner}
+    return [] if blocked_stages(schedule) else layers, first | joint | finder.reasons
 
 
 def as_matrices(schedule: Schedule, line: str) -> Schedule:
