@@ -1,12 +1,15 @@
 """A placement's reason names what really keeps a stage on the host."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 from engine import STAGES, engine
-from npu import i32, npu
+from npu import changed, i32, npu
 
 import opsched
 from opsched import dsl, ops
+from opsched.vdevice import Instruction, Operand, VDevice
 
 pytestmark = pytest.mark.slow
 
@@ -21,12 +24,24 @@ def test_an_argmax_does_more_than_move_data():
     assert "takes this argmax" in reason([x], ops.argmax(x, 1), "rocc8")
 
 
-def test_pooling_whose_tail_is_on_the_device():
+def tap_by_tap():
+    """The NPU, with a pooling instruction that takes one tap of a window."""
+    x = dsl.placeholder((dsl.var("m", min=1, max=256), 32), "int8", name="x")
+    y = dsl.compute(x.shape, lambda i, j: dsl.max(x[i, j], axis=[]), name="y")
+    operands = Operand(y, "act"), [Operand(x, "act")]
+    first = Instruction("first", *operands, overwrites=True)
+    (vpe,) = changed(npu(), without=["maxpool"]).vpes
+    more = [first, Instruction("maxpool", *operands, reset=first)]
+    return VDevice("taps", [replace(vpe, instructions=[*vpe.instructions, *more])])
+
+
+@pytest.mark.parametrize("device", [npu, tap_by_tap])
+def test_pooling_whose_tail_is_on_the_device(device):
     x, z = dsl.placeholder((1, 8, 16, 64), "int8"), dsl.placeholder((1, 8, 8, 32), "int8")
     pooled = ops.max_pool(x, 2, 2, name="pooled")
     total = lambda i: i32(pooled[i]) * 300 + i32(z[i]) * 200 + 256
     y = dsl.compute(z.shape, lambda *i: dsl.clip(total(i) >> 9, -128, 127).astype("int8"))
-    assert reason([x, z], y, npu()) == (
+    assert reason([x, z], y, device()) == (
         "it runs as add, st_act; but maxpool takes pooled only if the rest of its op-block is on "
         "the host"
     )
