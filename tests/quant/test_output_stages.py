@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 from engine import STAGES, engine
-from quantizable import error, reference
+from quantizable import error, pictures, reference, residual_network
 
 import opsched
 from opsched import dsl, ops
@@ -38,6 +38,12 @@ def test_it_still_runs_on_the_device(stage):
     trace = q.compile().trace(data)
     assert trace.counts["convert"] > 0
     assert error(trace.outputs["y"], expected) < 0.03
+
+
+def test_a_signed_multiplier_stays_positive_in_pools_and_additions():
+    mod, samples = residual_network(), pictures(2)
+    q = opsched.quantize(mod, samples, target=engine(STAGES["signed multiplier"]))
+    assert error(reference(q, samples[0]), reference(mod, samples[0])) < 0.03
 
 
 def test_the_sheet_says_that_other_integers_are_not_written():
