@@ -10,9 +10,8 @@ from typing import Any
 import msgspec
 
 from opsched.dsl import dtypes
-from opsched.dsl.expr import Apply, Load, Slot, walk
+from opsched.dsl.expr import Apply, Load, walk
 from opsched.dsl.index import Axis, Size, in_order
-from opsched.dsl.node import Expr
 from opsched.dsl.rewrite import load_rewriter
 from opsched.dsl.semantics import OPERATIONS
 from opsched.dsl.tensor import (
@@ -143,13 +142,15 @@ def _decoded(data: bytes) -> Sides:
                 _require(loops, [Axis])
                 op = Scatter(name, made[init], _checked(definition).map(redirect), loops)
             case ["scan", axis, init, update, state, cell]:
-                _require(axis, Axis)
+                _require((axis, init, update), (Axis, *[(Tensor,) * len(state)] * 2))
                 steps: Any = tuple(tensor.op for tensor in tensors(cell))
                 op = Scan(name, axis, tensors(init), tensors(update), tensors(state), steps)
             case ["stop_fusion", source]:
                 op = StopFusion(made[source])
             case _:
                 op = _given(results[0]).op
+        if [tensor.ndim for tensor in results] != [tensor.ndim for tensor in op.outputs]:
+            raise ValueError(name)
         made.update(zip(results, op.outputs, strict=True))
     return tensors(inputs), tensors(outputs)
 
@@ -163,19 +164,12 @@ def _given(tensor: Tensor) -> Tensor:
 
 
 def _checked(definition: Definition) -> Definition:
-    """The names of operations and types go into C, so they must be known ones."""
+    """The names of operations go into C, so they must be known ones."""
     combiner = definition.combiner
-    _require((definition.axes, definition.reduce_axes), ([Axis], [Axis]))
-    _require(tuple(definition.expressions), [Expr])
-    if combiner is not None:
-        _require((combiner.name, combiner.left, combiner.right), (str, [Slot], [Slot]))
     merging = (*combiner.results, *combiner.identity) if combiner else ()
     for part in walk(*definition.expressions, *merging):
-        known = not isinstance(part, Apply) or part.op in (*OPERATIONS, "cast", "bitcast")
-        if not known or part.dtype not in dtypes.BITS:
-            raise ValueError(part.dtype)
-        if isinstance(part, Load) and len(part.indices) != len(part.source.dims):
-            raise ValueError(part.source.name)
+        if isinstance(part, Apply) and part.op not in (*OPERATIONS, "cast", "bitcast"):
+            raise ValueError(part.op)
     return definition
 
 

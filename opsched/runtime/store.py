@@ -59,7 +59,7 @@ class Store:
     def _explained(self) -> Iterator[None]:
         try:
             yield
-        except (sqlite3.Error, msgspec.DecodeError) as error:
+        except (sqlite3.Error, msgspec.DecodeError, UnicodeDecodeError) as error:
             raise Error(f"cannot use {self._path} as a tuning store: {error}") from None
 
     def get(self, kind: str, key: str, form: Any) -> Any:

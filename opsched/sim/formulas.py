@@ -4,6 +4,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from opsched.dsl.index import Atom, Derived, Index, Var
+from opsched.errors import ShapeError
 
 _DERIVED = {
     "floordiv": "({0} // {1} if {1} else 0)",
@@ -23,7 +24,8 @@ def evaluator(variables: Sequence[Var], *groups: Sequence[Index]) -> Callable[..
 
     def name(atom: Atom) -> str:
         if atom not in names:
-            assert isinstance(atom, Derived)
+            if not isinstance(atom, Derived):
+                raise ShapeError(f"a formula of the device uses {atom}, which is no parameter")
             args = [*map(text, atom.args)]
             if atom.op in ("min", "max"):
                 value = f"{atom.op}({', '.join(args)})"

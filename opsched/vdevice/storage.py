@@ -13,7 +13,7 @@ import msgspec
 import numpy as np
 
 from opsched.dsl import index as ix
-from opsched.dsl.dtypes import to_numpy
+from opsched.dsl.dtypes import BITS, to_numpy
 from opsched.dsl.expr import Apply, Checked, Const, Load, Select, Slot
 from opsched.dsl.index import Axis, Derived, Index, Size, Var
 from opsched.dsl.index_map import IndexMap
@@ -156,8 +156,27 @@ def decode(data: bytes, outside: Sequence[object]) -> Any:
         arguments = value(listed)
         if not has_form(arguments, _ARGUMENTS.get(kind, tuple)):
             raise TypeError(f"no {kind} has these arguments")
-        built.append(construct(kind, *arguments))
+        built.append(thing := construct(kind, *arguments))
+        if not _is_sound(thing):
+            raise ValueError(f"this {kind} cannot be")
     return value(stored.roots)
+
+
+def _is_sound(thing: object) -> bool:
+    """The names of types go into C, and passes pair the parts of a reduction."""
+    match thing:
+        case Load(source, indices):
+            return len(indices) == len(source.dims)
+        case Expr() | Tensor():
+            return thing.dtype in BITS
+        case Combiner(_, left, right, results, identity):
+            paired = len(left) == len(right) == len(results) == len(identity) > 0
+            return paired and has_form((thing.name, left, right), (str, [Slot], [Slot]))
+        case Definition(axes, values, combiner, reduce_axes):
+            parts = axes, reduce_axes, tuple(thing.expressions)
+            paired = bool(values) if combiner is None else len(values) == len(combiner.left)
+            return paired and has_form(parts, ([Axis], [Axis], [Expr]))
+    return True
 
 
 def construct(kind: str, *arguments: Any) -> Any:

@@ -21,6 +21,20 @@ def test_readers_in_python(name, count, tmp_path):
     assert sum(fuzzing.is_refused(name, number, tmp_path) for number in range(count))
 
 
+@pytest.mark.parametrize(
+    ("name", "number"),
+    [
+        pytest.param("scanned.module", 654, id="a reducer without arguments"),
+        pytest.param("scanned.module", 1822, id="a scan with too few starts"),
+        pytest.param("layers.module", 3846, id="a result of another rank"),
+        pytest.param("device.cmds", 290, id="an unknown type"),
+    ],
+)
+def test_records_that_decode_and_make_no_sense(name, number, tmp_path):
+    fuzzing.prepare(name, tmp_path)
+    assert fuzzing.is_refused(name, number, tmp_path)
+
+
 def npy_files(folder):
     array = np.arange(24).reshape(2, 3, 4)
     for n, form in enumerate([array.astype(">i2"), array.astype("f4").T, array[:0], np.True_]):

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import partial
-from typing import Any, TypeVar
+from typing import Any, Generic, TypeVar
 
 import msgspec
 
@@ -22,10 +22,10 @@ _FINAL_PATIENCE = 20
 """So many times as long to check a finalist, or to run a whole module of them."""
 
 
-class _Entry(msgspec.Struct, frozen=True):
+class _Entry(msgspec.Struct, Generic[_Result], frozen=True):
     """A failure holds only for the user's `timeout` of that time."""
 
-    result: msgspec.Raw = msgspec.Raw()
+    result: _Result | None = None
     failure: Failure | None = None
     timeout: float | None = None
 
@@ -112,7 +112,7 @@ class Evaluator:
         return self.run(measure, Measured, jobs, **options)
 
     def _stored(self, kind: str, key: str | None, form: Any) -> Any:
-        entry = self._store.get(kind, key, _Entry) if key else None
+        entry = self._store.get(kind, key, _Entry[form]) if key else None
         if entry is None or (entry.failure and entry.timeout != self._timeout):
             return None
-        return entry.failure or msgspec.json.decode(entry.result, type=form)
+        return entry.failure or entry.result
