@@ -144,7 +144,7 @@ def own_sources() -> str:
             for entry in entries:
                 if entry.is_file():
                     status = entry.stat()
-                    files.append((os.fsencode(entry), status.st_size, status.st_mtime_ns))
+                    files.append(f"{entry.path}/{status.st_size}/{status.st_mtime_ns}")
                 elif entry.is_dir() and entry.name != "__pycache__":
                     folders.append(entry.path)
-    return fingerprint(sorted(files))
+    return fingerprint(os.fsencode("\0".join(sorted(files))))
