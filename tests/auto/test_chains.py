@@ -49,6 +49,7 @@ def test_a_block_in_bands_moves_only_its_input_and_its_result(target, rows, opti
     assert len(stored) == 1
 
 
+@pytest.mark.slow
 def test_a_merged_block_chains_by_itself_and_its_script_replays():
     x, y = block("rocc8", 32, 16, (8, 8))
     apart, mod = (opsched.Module([x], [y], target=TARGETS["rocc8"](), fuse=True) for _ in "ab")

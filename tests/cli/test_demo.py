@@ -39,6 +39,7 @@ def test_the_demo_checks_both_targets_and_leaves_its_files(tmp_path):
     assert "gemm(" in (folder / "rocc8.c").read_text()
 
 
+@pytest.mark.slow
 def test_the_demo_makes_the_folder_that_it_is_given(tmp_path):
     ended = opsched("demo", "-o", "new/nested", cwd=tmp_path)
     assert ended.stdout.count("equals NumPy, bit for bit") == 2

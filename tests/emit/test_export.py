@@ -158,6 +158,7 @@ def test_native_flags_only_for_this_architecture(tmp_path):
         assert ("=native" in commands) == is_native
 
 
+@pytest.mark.slow
 def test_rocc_impl_replaces_the_device_model(tmp_path, run):
     export(device_program(PRODUCT, output=64), tmp_path / "project")
     idle = "void opsched_rocc(unsigned f, long a, long b) { (void)f, (void)a, (void)b; }"

@@ -172,6 +172,7 @@ def test_a_wrong_driver(mistake, message):
     assert message in problem.message
 
 
+@pytest.mark.slow
 def test_a_driver_that_needs_constants_is_tried_with_them():
     def constant(d, unit, tokens, **values):
         one_at_a_time(d, unit, tokens=int(tokens), **values)

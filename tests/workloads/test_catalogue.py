@@ -52,6 +52,7 @@ def test_a_workload_with_no_product_stays_float_on_an_accelerator():
 
 
 @pytest.mark.parametrize("target", ["cpu", pytest.param("rocc8", marks=pytest.mark.slow)])
+@pytest.mark.slow
 def test_a_model_for_timing_has_every_layer_and_one_row_of_each_matrix(target):
     mod = workloads.get("llama-7b", target, **SMALL["llama-7b"])
     inputs, outputs = mod._function(None).given

@@ -93,6 +93,7 @@ def test_weights_after_the_flatbuffer():
         import_tflite(content[:-1])
 
 
+@pytest.mark.slow
 def test_the_command_line(tmp_path):
     net = Net()
     net.dense(net.input(-1, 8), (4, 8))

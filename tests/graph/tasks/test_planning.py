@@ -59,6 +59,7 @@ def test_a_task_waits_only_for_the_tiles_that_it_reads():
     ("spread", "line"),
     [("tiles", r"opsched_await\(call, signals, \d"), ("barriers", r"if \(opsched_barrier")],
 )
+@pytest.mark.slow
 def test_leaving_out_a_wait_is_a_race(spread, line):
     exe, x, y = compiled(4, spread)
     checked_trace(exe, x, y)
