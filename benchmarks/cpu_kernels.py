@@ -29,6 +29,8 @@ def sgemm(rows, columns, depth):
     s[c].parallel(jo)
     s[c].unroll(ii)
     s[c].vectorize(ji)
+    if isinstance(depth, int):  # only then can the hints be spread over the reduction
+        s[c].prefetch(a, io, 1)
 
     # The zeros past B's last column let the last panel run the same tile as the others.
     _, row, column = s[panel].transform_layout(lambda k, j: (j // width, k, j % width), pad_value=0)
