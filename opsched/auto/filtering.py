@@ -92,9 +92,9 @@ def schedule_filtering(
     made = writer.apply("winograd", symid, tile=tile)
     patch, rows, data, _, products, half = (writer.schedule.producers[t].id for t in made)
     host, axes = tail or (symid, {axis: axis for axis in definition.axes})
-    filters = axes[found.filters[0]]
+    by_filter = axes[found.filters[0]]
     # Lanes stored far apart, one by one, would each evict the line of the next.
-    apart = filters is not access.moving(writer[host].definition.axes)[-1]
+    apart = by_filter is not access.moving(writer[host].definition.axes)[-1]
     if apart:
         local = symid if tail else writer.add("cache_write", symid, "local")
     elif tail is not None:
@@ -121,7 +121,7 @@ def schedule_filtering(
     )
 
     (yo, yi), (xo, xi) = (writer.split(host, axes[place], tile) for place in found.places)
-    panel, lane = writer.split(host, axes[found.filters[0]], tiling.width)
+    panel, lane = writer.split(host, by_filter, tiling.width)
     tiles = [*(axes[axis] for axis in access.moving(found.images)), yo, xo]
     writer.order(host, [*tiles, panel, yi, xi, lane])
     blocks, each = writer.split(host, writer.fuse(host, tiles), block)

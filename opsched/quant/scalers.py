@@ -224,8 +224,7 @@ def _added(
     tensors, ratios = zip(*addends, strict=True)
     settings, _ = adder.settings(np.array(ratios), -LOW * sum(ratios), exact=True)
     first, second = settings["multiplier"]
-    numbers = {"multiplier": first, "second": second, "low": low, "high": high}
-    settings |= {role: np.array([number], np.float64) for role, number in numbers.items()}
+    settings |= {"multiplier": np.array([first]), "second": np.array([second]), **_ends(low, high)}
     pairs = np.mgrid[LOW : HIGH + 1, LOW : HIGH + 1].reshape(2, -1).astype(np.int8)
     inputs = {dsl.placeholder(values.shape, "int8"): values for values in pairs}
     trial = adder.stage(Stages("y", (dsl.reduce_axis((0, pairs.shape[1])),)), "", settings, *inputs)
@@ -281,9 +280,8 @@ def _start_of(sums: Tensor) -> Reals | None:
 
 def _from_zero(sums: Tensor) -> Tensor:
     assert isinstance(sums.op, Compute)
-    return Compute(sums.op.name, replace(sums.op.definition, init=(const(0, sums.dtype),))).outputs[
-        0
-    ]
+    definition = replace(sums.op.definition, init=(const(0, sums.dtype),))
+    return Compute(sums.op.name, definition).outputs[0]
 
 
 @dataclass(frozen=True, slots=True, eq=False)

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from opsched.dsl.expr import Array, Const
 from opsched.dsl.index import Axis, Index, Var
 from opsched.dsl.index_map import IndexMap
+from opsched.dsl.names import unused_name
 from opsched.dsl.node import Expr
 from opsched.dsl.printing import show
 from opsched.schedule.expressions import subexpressions
@@ -40,9 +41,7 @@ class _Writer:
         self.taken = {"s", "mod", "dsl", "opsched", "float", *_FUNCTIONS, *keyword.kwlist}
 
     def declare(self, thing: object, wanted: str) -> str:
-        stem = variable(wanted)
-        options = (f"{stem}_{n}" if n else stem for n in range(len(self.taken) + 1))
-        self.names[thing] = name = next(name for name in options if name not in self.taken)
+        self.names[thing] = name = unused_name(variable(wanted), self.taken)
         self.taken.add(name)
         return name
 
