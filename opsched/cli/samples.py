@@ -6,7 +6,7 @@ import numpy as np
 
 from opsched.cli.arrays import named_files, read_inputs
 from opsched.cli.model import Model
-from opsched.dsl.dtypes import ALIGNMENT, is_integer, to_numpy
+from opsched.dsl.dtypes import ALIGNMENT, BITS, to_numpy
 from opsched.emit.program import Argument
 from opsched.emit.signature import describe
 from opsched.errors import Error, ShapeError
@@ -24,26 +24,15 @@ def sample_inputs(model: Model, files: Sequence[str]) -> list[Array]:
     for argument, shape in zip(model.inputs, _shapes(model), strict=True):
         what = f"input {argument.name}"
         arrays.append(array := aligned_empty(shape, to_numpy(argument.dtype), ALIGNMENT, what))
-        array[...] = random_array(rng, argument.dtype, shape)
-    for n in _positions(model):
-        arrays[n] &= 1
+        # In 16 bits, 0 and 1 would test no sign or carry.
+        wide = 1 << 16 if BITS[argument.dtype] == 16 else 2
+        array[...] = random_array(rng, argument.dtype, shape, wide)
+    if model.mod is not None:  # a saved executable does not tell where its indices come from
+        from opsched.graph.index_inputs import index_inputs
+
+        for n in index_inputs(model.mod.signature(model.function)):
+            arrays[n] &= 1
     return arrays
-
-
-def _positions(model: Model) -> list[int]:
-    """The inputs of integers that an index may come from. A saved executable does not tell."""
-    if model.mod is None:
-        return []
-    from opsched.dsl.expr import Checked, loads_in, walk
-    from opsched.dsl.tensor import Defined, Tensor, operations_of
-
-    signature = model.mod.signature(model.function)
-    operations = operations_of(signature.outputs, signature.inputs)
-    parts = (e for op in operations if isinstance(op, Defined) for e in op.definition.expressions)
-    loads = loads_in(*(part.position for part in walk(*parts) if isinstance(part, Checked)))
-    read = {load.source for load in loads if isinstance(load.source, Tensor)}
-    read.update(*[op.input_tensors for op in operations_of(read, signature.inputs)])
-    return [n for n, x in enumerate(signature.inputs) if x in read and is_integer(x.dtype)]
 
 
 def sample_sizes(model: Model, files: Sequence[str]) -> dict[str, int]:

@@ -51,13 +51,10 @@ def _sample(function: Function, inputs: Sequence[object] | None) -> Sample:
 
 
 def random_array(rng: np.random.Generator, dtype: str, shape: Shape, wide: int = 2) -> Array:
-    """Integers of over 16 bits are below `wide`: by default 0 or 1, for tokens, masks and indices.
-
-    Narrower ones take any value, since 0 and 1 would test no sign or carry.
-    """
+    """Integers wider than a byte are below `wide`: by default 0 or 1, as they may be positions."""
     if is_float(dtype):
         return np.asarray(rng.standard_normal(shape, np.float32)).astype(to_numpy(dtype))
-    limit = 2 if dtype == "bool" else 1 << BITS[dtype] if BITS[dtype] <= 16 else wide
+    limit = 2 if dtype == "bool" else 256 if BITS[dtype] == 8 else wide
     return np.asarray(rng.integers(limit, size=shape)).astype(to_numpy(dtype))
 
 

@@ -18,6 +18,7 @@ from opsched.errors import Error, ShapeError, UnsupportedError
 from opsched.graph.call_sizes import input_shapes, least_sizes
 from opsched.graph.fingerprint import describe
 from opsched.graph.function import Function
+from opsched.graph.index_inputs import index_inputs
 from opsched.graph.tasks.planning import check_way
 from opsched.quant.arithmetic import arithmetic_of
 from opsched.quant.calibration import Sample
@@ -138,5 +139,9 @@ class Subject:
         return quantized.retarget(device)  # without the float model, which workers do not need
 
     def _random_sample(self) -> Sample:
-        rng, inputs = np.random.default_rng(0), zip(self._inputs.items(), self._shapes, strict=True)
-        return {name: random_array(rng, tensor.dtype, shape) for (name, tensor), shape in inputs}
+        rng = np.random.default_rng(0)
+        inputs = zip(self._inputs.values(), self._shapes, strict=True)
+        arrays = [random_array(rng, tensor.dtype, shape) for tensor, shape in inputs]
+        for n in index_inputs(self._module.signature(self.function)):
+            arrays[n] &= 1
+        return dict(zip(self._inputs, arrays, strict=True))

@@ -253,3 +253,13 @@ def test_a_point_that_crashes_costs_only_itself():
 
     rows = opsched.sweep(product(), device, {"broken": [True, False]}, workers=1).rows
     assert [row["status"] for row in rows] == ["crash", "ok"]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("dtype", ["int8", "int16"])
+def test_a_random_sample_keeps_narrow_indices_in_range(dtype):
+    rng, ids = np.random.default_rng(0), dsl.placeholder((8,), dtype, name="ids")
+    table, weights = (dsl.constant(rng.standard_normal((n, 16), "float32")) for n in (5, 16))
+    mod = opsched.Module([ids], [ops.matmul(ops.take(table, ids, axis=0), weights)], fuse=True)
+    (row,) = opsched.sweep(mod, "rocc8", [{"array": 8}], workers=1).rows
+    assert row["status"] == "ok"
